@@ -1,0 +1,5 @@
+"""Quantization of TorchScript models for CPUs."""
+
+import torch  # noqa: F401
+
+from . import _C  # noqa: F401

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+
+namespace jitquant::kernels::JITQUANT_SET {
+
+inline constexpr int kLanes = 16;
+inline constexpr int kRegisters = 32;
+using F32 [[gnu::vector_size(4 * kLanes)]] = float;
+using I32 [[gnu::vector_size(4 * kLanes)]] = int32_t;
+using U8 [[gnu::vector_size(4 * kLanes)]] = uint8_t;
+
+JITQUANT_INLINE __mmask16 firstLanes(int count) { return static_cast<__mmask16>((1U << count) - 1); }
+
+JITQUANT_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
+JITQUANT_INLINE I32 roundToInt(F32 v) { return I32(_mm512_maskz_cvtps_epi32(firstLanes(kLanes), v)); }
+
+JITQUANT_INLINE F32 loadFloats(const float* source, int count) {
+  return _mm512_maskz_loadu_ps(firstLanes(count), source);
+}
+
+JITQUANT_INLINE void storeFloats(float* target, F32 v, int count) {
+  _mm512_mask_storeu_ps(target, firstLanes(count), v);
+}
+
+JITQUANT_INLINE I32 loadBytes(const uint8_t* source, int count = kLanes) {
+  return I32(_mm512_maskz_cvtepu8_epi32(firstLanes(kLanes), _mm_maskz_loadu_epi8(firstLanes(count), source)));
+}
+
+JITQUANT_INLINE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
+  _mm_mask_storeu_epi8(target, firstLanes(count), _mm512_maskz_cvtepi32_epi8(firstLanes(kLanes), __m512i(v)));
+}
+
+// Assembly, because g++ 12 copies the accumulator around the intrinsic and halves its speed.
+JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
+}  // namespace jitquant::kernels::JITQUANT_SET

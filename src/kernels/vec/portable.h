@@ -1,0 +1,56 @@
+// Standard C++ for any CPU, and the statement of what every other set's header provides.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+namespace jitquant::kernels::JITQUANT_SET {
+
+inline constexpr int kLanes = 4;  // of 32 bits
+inline constexpr int kRegisters = 16;
+using F32 [[gnu::vector_size(4 * kLanes)]] = float;
+using I32 [[gnu::vector_size(4 * kLanes)]] = int32_t;
+using U8 [[gnu::vector_size(4 * kLanes)]] = uint8_t;
+
+// a * b + c, rounded once.
+JITQUANT_INLINE F32 fma(F32 a, F32 b, F32 c) {
+  for (int i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+  return c;
+}
+
+// To nearest, ties to even. Lanes must be in the range of int32.
+JITQUANT_INLINE I32 roundToInt(F32 v) {
+  for (int i = 0; i < kLanes; ++i) v[i] = __builtin_rintf(v[i]);
+  return __builtin_convertvector(v, I32);
+}
+
+// The first `count` elements, at most kLanes; memory past them is not touched, and lanes past them
+// read as zero.
+JITQUANT_INLINE F32 loadFloats(const float* source, int count) {
+  F32 v{};
+  for (int i = 0; i < count; ++i) v[i] = source[i];
+  return v;
+}
+
+JITQUANT_INLINE void storeFloats(float* target, F32 v, int count) {
+  for (int i = 0; i < count; ++i) target[i] = v[i];
+}
+
+JITQUANT_INLINE I32 loadBytes(const uint8_t* source, int count = kLanes) {
+  I32 v{};
+  for (int i = 0; i < count; ++i) v[i] = source[i];
+  return v;
+}
+
+// Lanes must be in [0, 255].
+JITQUANT_INLINE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
+  for (int i = 0; i < count; ++i) target[i] = static_cast<uint8_t>(v[i]);
+}
+
+// Adds to each lane the exact dot product of its four unsigned bytes in `a` and signed bytes in `b`.
+JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) {
+  for (int shift = 0; shift < 32; shift += 8) sum += ((a >> shift) & 0xff) * ((b << (24 - shift)) >> 24);
+  return sum;
+}
+
+}  // namespace jitquant::kernels::JITQUANT_SET

@@ -1,0 +1,50 @@
+// The vector layer, for the sources in kernels/simd.
+//
+// F32, I32 and U8 are compiler vector types of one register each, so arithmetic, comparisons and
+// `mask ? a : b` are written as operators. The header of each instruction set adds what operators
+// cannot say; portable.h documents that contract. Everything lives in a namespace named after the
+// set, so code built with different flags cannot be merged by the linker. For the same reason
+// kernels do not instantiate standard containers or algorithms.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "kernels/isa.h"
+
+#define JITQUANT_INLINE [[gnu::always_inline]] inline
+
+#include JITQUANT_VEC_HEADER
+
+namespace jitquant::kernels::JITQUANT_SET {
+
+inline constexpr Isa kIsa = Isa::JITQUANT_SET;
+
+template <class Vector, class T>
+JITQUANT_INLINE Vector load(const T* source) {
+  Vector v;
+  std::memcpy(&v, source, sizeof v);
+  return v;
+}
+
+template <class Vector, class T>
+JITQUANT_INLINE void store(T* target, Vector v) {
+  std::memcpy(target, &v, sizeof v);
+}
+
+JITQUANT_INLINE F32 splat(float x) { return x - F32{}; }
+JITQUANT_INLINE I32 splat(int32_t x) { return x - I32{}; }
+JITQUANT_INLINE F32 toFloat(I32 v) { return __builtin_convertvector(v, F32); }
+
+// For scalars and vectors alike. A NaN in `x` stays.
+template <class T>
+JITQUANT_INLINE T atLeast(T x, T low) {
+  return x < low ? low : x;
+}
+
+template <class T>
+JITQUANT_INLINE T atMost(T x, T high) {
+  return x > high ? high : x;
+}
+
+}  // namespace jitquant::kernels::JITQUANT_SET

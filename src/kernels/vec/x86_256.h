@@ -1,0 +1,55 @@
+// What AVX2 and AVX-VNNI share: everything but the dot product.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+#include <cstring>
+
+namespace jitquant::kernels::JITQUANT_SET {
+
+inline constexpr int kLanes = 8;
+inline constexpr int kRegisters = 16;
+using F32 [[gnu::vector_size(4 * kLanes)]] = float;
+using I32 [[gnu::vector_size(4 * kLanes)]] = int32_t;
+using U8 [[gnu::vector_size(4 * kLanes)]] = uint8_t;
+
+JITQUANT_INLINE __m256i firstLanes(int count) { return __m256i(I32{0, 1, 2, 3, 4, 5, 6, 7} < count); }
+
+JITQUANT_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+JITQUANT_INLINE I32 roundToInt(F32 v) { return I32(_mm256_cvtps_epi32(v)); }
+
+JITQUANT_INLINE F32 loadFloats(const float* source, int count) {
+  return count == kLanes ? _mm256_loadu_ps(source) : _mm256_maskload_ps(source, firstLanes(count));
+}
+
+JITQUANT_INLINE void storeFloats(float* target, F32 v, int count) {
+  if (count == kLanes) {
+    _mm256_storeu_ps(target, v);
+  } else {
+    _mm256_maskstore_ps(target, firstLanes(count), v);
+  }
+}
+
+JITQUANT_INLINE I32 loadBytes(const uint8_t* source, int count = kLanes) {
+  uint64_t bytes = 0;
+  if (count == kLanes) {
+    std::memcpy(&bytes, source, kLanes);
+  } else {
+    for (int i = 0; i < count; ++i) bytes |= uint64_t{source[i]} << (8 * i);
+  }
+  return I32(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(static_cast<int64_t>(bytes))));
+}
+
+JITQUANT_INLINE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
+  const __m128i words =
+      _mm_packs_epi32(_mm256_castsi256_si128(__m256i(v)), _mm256_extracti128_si256(__m256i(v), 1));
+  const uint64_t bytes = _mm_cvtsi128_si64(_mm_packus_epi16(words, words));
+  if (count == kLanes) {
+    std::memcpy(target, &bytes, kLanes);
+  } else {
+    for (int i = 0; i < count; ++i) target[i] = static_cast<uint8_t>(bytes >> (8 * i));
+  }
+}
+
+}  // namespace jitquant::kernels::JITQUANT_SET

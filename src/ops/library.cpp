@@ -1,0 +1,8 @@
+#include <torch/library.h>
+
+#include "ops/active_isa.h"
+
+// Owns the namespace. Each operator is registered beside its implementation, in a fragment.
+TORCH_LIBRARY(jitquant, m) {
+  m.def("isa() -> str", [] { return std::string(jitquant::kernels::isaName(jitquant::ops::activeIsa())); });
+}

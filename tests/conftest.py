@@ -1,0 +1,13 @@
+import pytest
+import torch
+from hypothesis import settings
+
+import jitquant  # noqa: F401  (registers the operators)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
