@@ -21,6 +21,10 @@ JITQUANT_INLINE F32 loadFloats(const float* source, int count) {
   return _mm512_maskz_loadu_ps(firstLanes(count), source);
 }
 
+JITQUANT_INLINE F32 loadHalves(const uint16_t* source) {
+  return _mm512_maskz_cvtph_ps(firstLanes(kLanes), _mm256_loadu_epi16(source));
+}
+
 JITQUANT_INLINE void storeFloats(float* target, F32 v, int count) {
   _mm512_mask_storeu_ps(target, firstLanes(count), v);
 }

@@ -32,6 +32,16 @@ JITQUANT_INLINE F32 loadFloats(const float* source, int count) {
   return v;
 }
 
+// kLanes fp16 values, widened exactly.
+JITQUANT_INLINE F32 loadHalves(const uint16_t* source) {
+  const I32 bits{source[0], source[1], source[2], source[3]};
+  const I32 magnitude = bits & 0x7fff;
+  const I32 subnormal = I32(__builtin_convertvector(magnitude, F32) * 0x1p-24F);
+  const I32 normal = (magnitude << 13) + (112 << 23);
+  const I32 finite = magnitude < 0x400 ? subnormal : normal;
+  return F32((magnitude < 0x7c00 ? finite : normal | 0x7f800000) | (bits >> 15 << 31));
+}
+
 JITQUANT_INLINE void storeFloats(float* target, F32 v, int count) {
   for (int i = 0; i < count; ++i) target[i] = v[i];
 }

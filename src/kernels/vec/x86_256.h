@@ -23,6 +23,10 @@ JITQUANT_INLINE F32 loadFloats(const float* source, int count) {
   return count == kLanes ? _mm256_loadu_ps(source) : _mm256_maskload_ps(source, firstLanes(count));
 }
 
+JITQUANT_INLINE F32 loadHalves(const uint16_t* source) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(source)));
+}
+
 JITQUANT_INLINE void storeFloats(float* target, F32 v, int count) {
   if (count == kLanes) {
     _mm256_storeu_ps(target, v);
