@@ -4,6 +4,9 @@
 
 namespace jitquant::kernels::JITQUANT_SET {
 
+inline constexpr int kTileRows = 4;
+inline constexpr int kTileVectors = 2;
+
 // vpmaddubsw would saturate at 16 bits, so even and odd bytes are widened and multiplied apart.
 JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) {
   const __m256i even =

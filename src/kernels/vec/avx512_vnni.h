@@ -37,6 +37,32 @@ JITQUANT_INLINE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
   _mm_mask_storeu_epi8(target, firstLanes(count), _mm512_maskz_cvtepi32_epi8(firstLanes(kLanes), __m512i(v)));
 }
 
+JITQUANT_INLINE __mmask64 firstBytes(int count) { return count >= 64 ? ~0ULL : (1ULL << count) - 1; }
+
+JITQUANT_INLINE U8 loadPartial(const uint8_t* source, int count) {
+  return U8(_mm512_maskz_loadu_epi8(firstBytes(count), source));
+}
+
+JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) {
+  _mm512_mask_storeu_epi8(target, firstBytes(count), __m512i(v));
+}
+
+JITQUANT_INLINE F32 atLeast(F32 x, F32 low) { return _mm512_maskz_max_ps(firstLanes(kLanes), low, x); }
+JITQUANT_INLINE F32 atMost(F32 x, F32 high) { return _mm512_maskz_min_ps(firstLanes(kLanes), high, x); }
+
+JITQUANT_INLINE U8 roundToBytesInBlocks(F32 a, F32 b, F32 c, F32 d) {
+  return U8(_mm512_packus_epi16(_mm512_packs_epi32(__m512i(roundToInt(a)), __m512i(roundToInt(b))),
+                                _mm512_packs_epi32(__m512i(roundToInt(c)), __m512i(roundToInt(d)))));
+}
+
+JITQUANT_INLINE U8 roundToBytes(F32 a, F32 b, F32 c, F32 d) {
+  const I32 v = I32(roundToBytesInBlocks(a, b, c, d));
+  return U8(__builtin_shufflevector(v, v, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+}
+
+inline constexpr int kTileRows = 6;
+inline constexpr int kTileVectors = 4;
+
 // Assembly, because g++ 12 copies the accumulator around the intrinsic and halves its speed.
 JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

@@ -57,6 +57,37 @@ JITQUANT_INLINE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
   for (int i = 0; i < count; ++i) target[i] = static_cast<uint8_t>(v[i]);
 }
 
+// The first `count` bytes, at most a register's; as with loadFloats.
+JITQUANT_INLINE U8 loadPartial(const uint8_t* source, int count) {
+  U8 v{};
+  std::memcpy(&v, source, count);
+  return v;
+}
+
+JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) { std::memcpy(target, &v, count); }
+
+// A NaN in `x` stays.
+JITQUANT_INLINE F32 atLeast(F32 x, F32 low) { return x < low ? low : x; }
+JITQUANT_INLINE F32 atMost(F32 x, F32 high) { return x > high ? high : x; }
+
+// Rounds as roundToInt does, saturates to [0, 255] and concatenates. Lanes must be below 2^31.
+JITQUANT_INLINE U8 roundToBytes(F32 a, F32 b, F32 c, F32 d) {
+  const F32 parts[] = {a, b, c, d};
+  uint8_t bytes[sizeof(U8)];
+  for (int i = 0; i < 4; ++i) {
+    const F32 positive = parts[i] > 0 ? parts[i] : F32{};
+    storeBytes(bytes + i * kLanes, roundToInt(atMost(positive, 255 - F32{})));
+  }
+  return loadPartial(bytes, sizeof bytes);
+}
+
+// The same within each 16 bytes: they hold four lanes of a, then of b, of c and of d.
+JITQUANT_INLINE U8 roundToBytesInBlocks(F32 a, F32 b, F32 c, F32 d) { return roundToBytes(a, b, c, d); }
+
+// The multiply tile keeps this many rows by this many vectors of sums in registers.
+inline constexpr int kTileRows = 2;
+inline constexpr int kTileVectors = 4;
+
 // Adds to each lane the exact dot product of its four unsigned bytes in `a` and signed bytes in `b`.
 JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) {
   for (int shift = 0; shift < 32; shift += 8) sum += ((a >> shift) & 0xff) * ((b << (24 - shift)) >> 24);

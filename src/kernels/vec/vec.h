@@ -13,6 +13,8 @@
 #include "kernels/isa.h"
 
 #define JITQUANT_INLINE [[gnu::always_inline]] inline
+// For loops over arrays of vectors, which stay in registers only if every index is a constant.
+#define JITQUANT_UNROLL _Pragma("GCC unroll 16")
 
 #include JITQUANT_VEC_HEADER
 
@@ -45,6 +47,11 @@ JITQUANT_INLINE T atLeast(T x, T low) {
 template <class T>
 JITQUANT_INLINE T atMost(T x, T high) {
   return x > high ? high : x;
+}
+
+// How many of `remaining` elements fit in a step of `size`.
+JITQUANT_INLINE int stepCount(int64_t remaining, int size) {
+  return static_cast<int>(atMost<int64_t>(remaining, size));
 }
 
 }  // namespace jitquant::kernels::JITQUANT_SET

@@ -56,4 +56,44 @@ JITQUANT_INLINE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
   }
 }
 
+// There are no byte masks, so tails go through the stack, out of line to keep hot loops small.
+[[gnu::noinline]] inline void copyTail(void* target, const void* source, int count) {
+  std::memcpy(target, source, count);
+}
+
+JITQUANT_INLINE U8 loadPartial(const uint8_t* source, int count) {
+  if (count == sizeof(U8)) return U8(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)));
+  if (count % 4 == 0)
+    return U8(_mm256_maskload_epi32(reinterpret_cast<const int*>(source), firstLanes(count / 4)));
+  U8 v{};
+  copyTail(&v, source, count);
+  return v;
+}
+
+JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) {
+  if (count == sizeof(U8)) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(target), __m256i(v));
+  } else if (count == sizeof(__m128i)) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(target), _mm256_castsi256_si128(__m256i(v)));
+  } else if (count == sizeof(int64_t)) {
+    _mm_storeu_si64(target, _mm256_castsi256_si128(__m256i(v)));
+  } else {
+    const U8 copy = v;
+    copyTail(target, &copy, count);
+  }
+}
+
+JITQUANT_INLINE F32 atLeast(F32 x, F32 low) { return _mm256_max_ps(low, x); }
+JITQUANT_INLINE F32 atMost(F32 x, F32 high) { return _mm256_min_ps(high, x); }
+
+JITQUANT_INLINE U8 roundToBytesInBlocks(F32 a, F32 b, F32 c, F32 d) {
+  return U8(_mm256_packus_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(a), _mm256_cvtps_epi32(b)),
+                                _mm256_packs_epi32(_mm256_cvtps_epi32(c), _mm256_cvtps_epi32(d))));
+}
+
+JITQUANT_INLINE U8 roundToBytes(F32 a, F32 b, F32 c, F32 d) {
+  const I32 v = I32(roundToBytesInBlocks(a, b, c, d));
+  return U8(__builtin_shufflevector(v, v, 0, 4, 1, 5, 2, 6, 3, 7));
+}
+
 }  // namespace jitquant::kernels::JITQUANT_SET

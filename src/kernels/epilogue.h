@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+namespace jitquant::kernels {
+
+// Where a kernel's results go, and what happens on the way: real * inverseScale + zeroPoint, plus
+// the residual, clamped to [low, high], and rounded if the output is bytes.
+//
+// At most one pointer of each pair is set. The residual is laid out like the output.
+struct Epilogue {
+  uint8_t* bytes = nullptr;
+  float* floats = nullptr;
+  const uint8_t* residualBytes = nullptr;
+  const float* residualFloats = nullptr;
+  float inverseScale = 1;
+  float zeroPoint = 0;      // less the residual's own, in the output's units
+  float residualScale = 0;  // in the output's units
+  // In the output's units. For bytes they are whole numbers in [0, 255].
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+}  // namespace jitquant::kernels

@@ -1,0 +1,263 @@
+// The multiply tile: rows of uint8 activations times a PackedMatrix.
+//
+// What becomes of the sums is up to a `Store`, an object with
+//
+//   template <int kRows, int kVectors>
+//   void operator()(int64_t row, int64_t column, int columnCount, F32 (&sums)[kRows][kVectors]) const;
+//
+// sums[r][v] holds, for row + r and the kLanes columns from column + v * kLanes, the exact sum of
+// (activation - zero point) * (weight - zero point), converted to float. Scales and bias are the
+// store's to apply. Every row is real, and only the last vector can reach past columnCount.
+// kVectors is at most 4. Declare the operator JITQUANT_INLINE and unroll its loops with
+// JITQUANT_UNROLL, so that the sums stay in registers.
+#pragma once
+
+#include "kernels/packed_matrix.h"
+#include "kernels/vec/vec.h"
+
+namespace jitquant::kernels::JITQUANT_SET {
+
+// Rows are taken in blocks of at most this many. Each panel of weights serves a whole block while
+// it is in cache.
+inline constexpr int kMaxBlockRows = 240;
+inline constexpr int64_t kOneSegment[] = {0};
+
+// Row r is `segments` runs of `segmentDepth` bytes, at starts[r] + segmentOffsets[s].
+struct RowBlock {
+  const uint8_t* const* starts = nullptr;
+  int count = 0;
+  int64_t firstRow = 0;  // what the store calls row 0 of this block
+  const int64_t* segmentOffsets = kOneSegment;
+  int64_t segments = 1;
+  int64_t segmentDepth = 0;
+  int32_t zeroPoint = 0;
+  const int32_t* zeroPoints = nullptr;  // one per row of the block, in place of zeroPoint
+};
+
+namespace tile {
+
+inline constexpr int32_t kOnes = 0x01010101;
+
+JITQUANT_INLINE I32 broadcastQuad(const uint8_t* source) { return splat(load<int32_t>(source)); }
+
+JITQUANT_INLINE const int8_t* columnWeights(const PackedMatrix& matrix, int64_t column) {
+  return matrix.weights + (column & -kBlockColumns) * matrix.depth +
+         (column & (kBlockColumns - 1)) * kDepthStep;
+}
+
+// What weight zero points multiply.
+inline int32_t sumOfRow(const RowBlock& block, int row) {
+  I32 sums{};
+  for (int64_t s = 0; s < block.segments; ++s) {
+    const uint8_t* segment = block.starts[row] + block.segmentOffsets[s];
+    for (int64_t k = 0; k < block.segmentDepth; k += sizeof(U8)) {
+      const U8 bytes = loadPartial(segment + k, stepCount(block.segmentDepth - k, sizeof(U8)));
+      sums = dot4(sums, I32(bytes), splat(kOnes));
+    }
+  }
+  int32_t sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += sums[lane];
+  return sum;
+}
+
+// One panel of columns, for the rows of one block.
+struct Panel {
+  const RowBlock& block;
+  const PackedMatrix& matrix;
+  const int32_t* rowSums;
+  int64_t column;
+  int columnCount;
+  // The weights that come after this panel. Each tile fetches one block of them while it works.
+  const int8_t* upcoming;
+  const int8_t* upcomingEnd;
+};
+
+template <int kRows, int kVectors>
+JITQUANT_INLINE void accumulate(const RowBlock& block, int row, const int8_t* weights, int64_t blockBytes,
+                                int64_t prefetchOffset, I32 (&sums)[kRows][kVectors]) {
+  constexpr int kVectorsPerBlock = kBlockColumns / kLanes;
+  const uint8_t* starts[kRows];
+  JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) starts[r] = block.starts[row + r];
+  const int64_t* segment = block.segmentOffsets;
+  const int64_t* const lastSegment = segment + block.segments;
+  do {
+    int64_t k = *segment;
+    const int64_t end = k + block.segmentDepth;
+    do {
+      I32 columns[kVectors];
+      JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        columns[v] =
+            load<I32>(weights + v / kVectorsPerBlock * blockBytes + v % kVectorsPerBlock * sizeof(I32));
+      }
+      if constexpr (kRows >= kTileRows && kVectors == kTileVectors)
+        __builtin_prefetch(weights + prefetchOffset, 0, 2);
+      JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
+        const I32 quad = broadcastQuad(starts[r] + k);
+        JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = dot4(sums[r][v], quad, columns[v]);
+      }
+      weights += kBlockColumns * kDepthStep;
+      k += kDepthStep;
+    } while (k != end);
+  } while (++segment != lastSegment);
+}
+
+// Runs tiles of one shape from `row` for as long as they fit, and returns the next row.
+template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
+[[gnu::noinline]] int runTiles(const Panel& panel, int row, const Store& store) {
+  const RowBlock& block = panel.block;
+  const PackedMatrix& matrix = panel.matrix;
+  const int8_t* weights = columnWeights(matrix, panel.column);
+  const int64_t blockBytes = matrix.depth * kBlockColumns;
+  const int8_t* upcoming = panel.upcoming;
+  I32 columnTerms[kVectors];
+  JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
+    columnTerms[v] =
+        load<I32>(matrix.sums + panel.column + v * kLanes) * (kRowZeroPoints ? -1 : -block.zeroPoint);
+  }
+
+  for (; row + kRows <= block.count; row += kRows) {
+    I32 sums[kRows][kVectors];
+    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
+      JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = kRowZeroPoints ? columnTerms[v] * block.zeroPoints[row + r] : columnTerms[v];
+      }
+    }
+    if (matrix.zeroPoints) [[unlikely]] {
+      JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
+        JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] -= load<I32>(matrix.zeroPoints + panel.column + v * kLanes) * panel.rowSums[row + r];
+        }
+      }
+    }
+    const bool fetch = upcoming < panel.upcomingEnd;
+    accumulate(block, row, weights, blockBytes, fetch ? upcoming - weights : 0, sums);
+    if (fetch) upcoming += blockBytes;
+
+    F32 results[kRows][kVectors];
+    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
+      JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) results[r][v] = toFloat(sums[r][v]);
+    }
+    store(block.firstRow + row, panel.column, panel.columnCount, results);
+  }
+  return row;
+}
+
+// Narrow panels take more rows, to keep enough independent sums in flight. Panels wider than the
+// set's tile come only with one or two rows.
+constexpr int tallestTile(int vectors) {
+  if (vectors > kTileVectors) return 2;
+  return vectors < kTileVectors && kRegisters >= 32 ? 8 : kTileRows;
+}
+
+template <int kVectors, bool kRowZeroPoints, class Store, int kRows = tallestTile(kVectors)>
+JITQUANT_INLINE void runPanel(const Panel& panel, const Store& store, int row = 0) {
+  if (row + kRows <= panel.block.count) row = runTiles<kRows, kVectors, kRowZeroPoints>(panel, row, store);
+  if constexpr (kRows > 1)
+    runPanel<kVectors, kRowZeroPoints, Store, (kRows > 4 ? 4 : kRows / 2)>(panel, store, row);
+}
+
+// One vector of exact sums at any depth: pieces that fit 32 bits, added up in 64.
+inline F32 sumInPieces(const RowBlock& block, int row, const PackedMatrix& matrix, int64_t column) {
+  constexpr int64_t kPiece = 8192;
+  const int32_t zeroPoint = block.zeroPoints ? block.zeroPoints[row] : block.zeroPoint;
+  const I32 weightZeroPoints = matrix.zeroPoints ? load<I32>(matrix.zeroPoints + column) : I32{};
+  const int8_t* weights = columnWeights(matrix, column);
+  int64_t totals[kLanes] = {};
+  for (int64_t s = 0; s < block.segments; ++s) {
+    for (int64_t start = 0; start < block.segmentDepth; start += kPiece) {
+      const uint8_t* piece = block.starts[row] + block.segmentOffsets[s] + start;
+      const int count = stepCount(block.segmentDepth - start, kPiece);
+      I32 products{}, weightSums{}, rowSum{};
+      for (int k = 0; k < count; k += kDepthStep, weights += kBlockColumns * kDepthStep) {
+        products = dot4(products, broadcastQuad(piece + k), load<I32>(weights));
+        weightSums = dot4(weightSums, splat(kOnes), load<I32>(weights));
+        rowSum = dot4(rowSum, broadcastQuad(piece + k), splat(kOnes));
+      }
+      const I32 sums = products - weightSums * zeroPoint - weightZeroPoints * (rowSum - count * zeroPoint);
+      for (int lane = 0; lane < kLanes; ++lane) totals[lane] += sums[lane];
+    }
+  }
+  F32 result{};
+  for (int lane = 0; lane < kLanes; ++lane) result[lane] = static_cast<float>(totals[lane]);
+  return result;
+}
+
+}  // namespace tile
+
+// Columns [columnBegin, columnEnd) of the block's rows. columnBegin is a multiple of kBlockColumns.
+template <bool kRowZeroPoints = false, class Store>
+void multiplyBlock(const RowBlock& block, const PackedMatrix& matrix, int64_t columnBegin, int64_t columnEnd,
+                   const Store& store) {
+  if (matrix.mayOverflow) [[unlikely]] {
+    for (int64_t column = columnBegin; column < columnEnd; column += kLanes) {
+      for (int row = 0; row < block.count; ++row) {
+        F32 sums[1][1] = {{tile::sumInPieces(block, row, matrix, column)}};
+        store(block.firstRow + row, column, stepCount(columnEnd - column, kLanes), sums);
+      }
+    }
+    return;
+  }
+  int32_t rowSums[kMaxBlockRows];
+  if (matrix.zeroPoints) {
+    for (int row = 0; row < block.count; ++row) rowSums[row] = tile::sumOfRow(block, row);
+  }
+  const int width = (block.count <= 2 ? 4 : kTileVectors) * kLanes;
+  const int64_t blocksEnd = roundUp(columnEnd, kBlockColumns);
+  for (int64_t column = columnBegin; column < columnEnd; column += width) {
+    const tile::Panel panel{block,
+                            matrix,
+                            rowSums,
+                            column,
+                            stepCount(columnEnd - column, width),
+                            tile::columnWeights(matrix, atMost(column + width, blocksEnd)),
+                            tile::columnWeights(matrix, atMost(column + width + width, blocksEnd))};
+    switch (divideUp(panel.columnCount, kLanes)) {
+      case 1:
+        tile::runPanel<1, kRowZeroPoints>(panel, store);
+        break;
+      case 2:
+        tile::runPanel<2, kRowZeroPoints>(panel, store);
+        break;
+      case 3:
+        tile::runPanel<3, kRowZeroPoints>(panel, store);
+        break;
+      default:
+        tile::runPanel<4, kRowZeroPoints>(panel, store);
+    }
+  }
+}
+
+// The size of block that splits `rows` evenly, in whole tiles of any height.
+JITQUANT_INLINE int blockRows(int64_t rows) {
+  if (rows <= kMaxBlockRows) return kMaxBlockRows;
+  return static_cast<int>(roundUp(divideUp(rows, divideUp(rows, kMaxBlockRows)), 24));
+}
+
+// A plain matrix of activations. matrix.depth bytes must be readable in each row; those past the
+// layer's own depth may hold anything.
+struct DenseRows {
+  const uint8_t* data = nullptr;
+  int64_t stride = 0;
+  int64_t count = 0;
+  int32_t zeroPoint = 0;
+  const int32_t* zeroPoints = nullptr;  // one per row, for multiply<true>
+};
+
+template <bool kRowZeroPoints = false, class Store>
+void multiply(const DenseRows& rows, const PackedMatrix& matrix, int64_t columnBegin, int64_t columnEnd,
+              const Store& store) {
+  const uint8_t* starts[kMaxBlockRows];
+  const int step = blockRows(rows.count);
+  for (int64_t first = 0; first < rows.count; first += step) {
+    const RowBlock block{.starts = starts,
+                         .count = stepCount(rows.count - first, step),
+                         .firstRow = first,
+                         .segmentDepth = matrix.depth,
+                         .zeroPoint = rows.zeroPoint,
+                         .zeroPoints = kRowZeroPoints ? rows.zeroPoints + first : nullptr};
+    for (int r = 0; r < block.count; ++r) starts[r] = rows.data + (first + r) * rows.stride;
+    multiplyBlock<kRowZeroPoints>(block, matrix, columnBegin, columnEnd, store);
+  }
+}
+
+}  // namespace jitquant::kernels::JITQUANT_SET

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace jitquant::ops {
+
+// The strides of a dense tensor whose dimension `channelDim` is innermost, with the others in order.
+at::DimVector channelsLastStrides(at::IntArrayRef sizes, int64_t channelDim);
+
+// Whether the elements of `x` lie where those dense strides would put them.
+bool isLaidOutAs(const at::Tensor& x, at::IntArrayRef strides);
+
+// `x` itself if so, and otherwise a copy with those strides.
+at::Tensor laidOutAs(const at::Tensor& x, at::IntArrayRef strides);
+
+inline at::Tensor channelsLast(const at::Tensor& x, int64_t channelDim) {
+  return laidOutAs(x, channelsLastStrides(x.sizes(), channelDim));
+}
+
+}  // namespace jitquant::ops
