@@ -1,0 +1,38 @@
+// Quantization of float rows at run time, each with a scale and zero point of its own.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/isa.h"
+
+namespace jitquant::kernels {
+
+inline constexpr int64_t kRotationBlock = 64;
+
+// A feature stands for scale * (q - zeroPoint). The scale is NaN if the row was not finite.
+struct RowParams {
+  float scale;
+  float zeroPoint;
+  float sum;  // of q - zeroPoint over the row, which weight zero points multiply
+};
+
+// Applied before quantization, in this order: subtract `shift`, multiply by `gain`, rotate.
+struct RowTransform {
+  const float* shift = nullptr;  // optional, per feature
+  const float* gain = nullptr;   // optional, per feature
+  bool rotate = false;
+};
+
+// The orthonormal Hadamard transform of each whole block; the tail is copied. May work in place.
+template <Isa>
+void rotateRow(const float* input, int64_t features, float* output);
+
+// `scratch` holds `features` floats.
+template <Isa>
+RowParams quantizeRow(const float* input, int64_t features, const RowTransform& transform, float* scratch,
+                      uint8_t* output);
+
+template <Isa>
+void dequantizeRow(const uint8_t* input, int64_t features, RowParams params, float* output);
+
+}  // namespace jitquant::kernels

@@ -1,0 +1,140 @@
+#include "kernels/attention.h"
+
+#include "kernels/simd/float_math.h"
+#include "kernels/simd/float_tile.h"
+
+namespace jitquant::kernels {
+
+using namespace JITQUANT_SET;
+
+namespace {
+
+constexpr int64_t kWidth = kFloatTileColumns;
+
+// The parts of the scratch memory, in floats. Keys and values are copied even where their layout would
+// do, as the rows of a merged projection fall on few cache sets.
+struct Layout {
+  int64_t valueStride, scoreStride;
+  int64_t values, scores, end;  // offsets; the keys come first, as [panel][feature][kWidth]
+
+  explicit Layout(const AttentionHead& head)
+      : valueStride(ceilDivide(head.valueFeatures, kLanes) * kLanes),
+        scoreStride((ceilDivide(head.keys, kLanes) | 1) * kLanes),
+        values(ceilDivide(head.keys, kWidth) * kWidth * head.keyFeatures),
+        scores(values + head.keys * valueStride),
+        end(scores + kQueryBlock * scoreStride) {}
+};
+
+void packKeys(const AttentionHead& head, int64_t keys, float* packed) {
+  for (int64_t first = 0; first < keys; first += kLanes) {
+    float* target = packed + first / kWidth * kWidth * head.keyFeatures + first % kWidth;
+    forEachVector(head.keyFeatures, [&](int64_t feature, int count) {
+      F32 square[kLanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i)
+        square[i] = loadSome(head.key[atMost(first + i, keys - 1)] + feature, count);
+      transpose(square);
+      for (int i = 0; i < count; ++i) store(target + (feature + i) * kWidth, square[i]);
+    });
+  }
+}
+
+void packValues(const AttentionHead& head, int64_t keys, StridedRows<float> packed) {
+  for (int64_t key = 0; key < keys; ++key) {
+    const float* source = head.value[key];
+    forEachVector(head.valueFeatures,
+                  [&](int64_t i, int count) { store(packed[key] + i, loadSome(source + i, count)); });
+  }
+}
+
+// product = a b, for at most one panel of columns, rounded up to whole vectors.
+void multiply(StridedRows<const float> a, int64_t rows, StridedRows<const float> b, int64_t depth,
+              int64_t columns, StridedRows<float> product) {
+  for (int64_t row = 0; row < rows;) {
+    const int height = nextTileRows(rows - row, kFloatTileRows);
+    withCount<kFloatTileRows>(height, [&](auto tileRows) {
+      withCount<kFloatTileVectors>(ceilDivide(columns, kLanes), [&](auto vectors) {
+        multiplyFloatTile<decltype(tileRows)::value, vectors>(a[row], a.stride, b.data, b.stride, depth,
+                                                              product[row], product.stride);
+      });
+    });
+    row += height;
+  }
+}
+
+// Scales and masks the scores of a query, pads them to whole vectors with -inf, and gives the largest.
+float maskScores(const AttentionHead& head, int64_t query, int64_t keys, float* scores) {
+  const float* added = head.addedMask.data ? head.addedMask[query] : nullptr;
+  const uint8_t* keep = head.keepMask.data ? head.keepMask[query] : nullptr;
+  const int64_t visible = head.causal ? atMost(keys, query + 1) : keys;
+  const F32 scale = splat(head.scale);
+  F32 largest = splat(-kInfinity);
+  forEachVector(visible, [&](int64_t i, int count) {
+    F32 score = load<F32>(scores + i) * scale;
+    if (added) score += loadSome(added + i, count);
+    if (keep) score = loadBytes(keep + i, count) != 0 ? score : score - kInfinity;
+    score = keepLanes(score, count, -kInfinity);
+    largest = atLeast(largest, score);
+    store(scores + i, score);
+  });
+  for (int64_t i = ceilDivide(visible, kLanes) * kLanes; i < keys; i += kLanes)
+    store(scores + i, splat(-kInfinity));
+  return maxOfLanes(largest);
+}
+
+// Turns scores into unnormalized weights, and gives the factor that normalizes them.
+float exponentiate(float* scores, int64_t keys, float largest) {
+  const F32 offset = splat(largest == -kInfinity ? 0.F : largest);
+  F32 sum{};
+  for (int64_t i = 0; i < keys; i += kLanes) {
+    const F32 weight = exp2((load<F32>(scores + i) - offset) * kLog2E);
+    sum += weight;
+    store(scores + i, weight);
+  }
+  const float total = sumOfLanes(sum);
+  return total == 0 ? 0 : 1 / total;
+}
+
+}  // namespace
+
+template <>
+int64_t attentionScratchFloats<kIsa>(const AttentionHead& head) {
+  return Layout(head).end;
+}
+
+template <>
+void attend<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t queryEnd, float* scratch) {
+  const Layout layout(head);
+  const StridedRows<float> values{scratch + layout.values, layout.valueStride};
+  const StridedRows<float> scores{scratch + layout.scores, layout.scoreStride};
+  const auto keysSeenBefore = [&](int64_t query) { return head.causal ? atMost(head.keys, query) : head.keys; };
+  packKeys(head, keysSeenBefore(queryEnd), scratch);
+  packValues(head, keysSeenBefore(queryEnd), values);
+
+  for (int64_t first = queryBegin; first < queryEnd; first += kQueryBlock) {
+    const int64_t rows = atMost(queryEnd - first, kQueryBlock), keys = keysSeenBefore(first + rows);
+    for (int64_t key = 0; key < keys; key += kWidth) {
+      multiply({head.query[first], head.query.stride}, rows, {scratch + key * head.keyFeatures, kWidth},
+               head.keyFeatures, keys - key, {scores.data + key, scores.stride});
+    }
+    // One pass over all rows at a time, so that the CPU can overlap their reductions.
+    float largest[kQueryBlock], normalizers[kQueryBlock];
+    for (int64_t r = 0; r < rows; ++r) largest[r] = maskScores(head, first + r, keys, scores[r]);
+    for (int64_t r = 0; r < rows; ++r) normalizers[r] = exponentiate(scores[r], keys, largest[r]);
+
+    for (int64_t feature = 0; feature < head.valueFeatures; feature += kWidth) {
+      const int64_t columns = atMost(head.valueFeatures - feature, kWidth);
+      alignas(64) float mixed[kQueryBlock * kWidth];
+      multiply({scores.data, scores.stride}, rows, {values.data + feature, values.stride}, keys, columns,
+               {mixed, kWidth});
+      for (int64_t r = 0; r < rows; ++r) {
+        float* target = head.output[first + r] + feature;
+        forEachVector(columns, [&](int64_t i, int count) {
+          storeSome(target + i, load<F32>(mixed + r * kWidth + i) * normalizers[r], count);
+        });
+      }
+    }
+  }
+}
+
+}  // namespace jitquant::kernels

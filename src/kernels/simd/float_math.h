@@ -1,0 +1,141 @@
+// Reductions, shuffles and transcendental functions over the vector layer. A NaN in gives a NaN out,
+// except where noted.
+#pragma once
+
+#include <utility>
+
+#include "kernels/vec/vec.h"
+
+namespace jitquant::kernels::JITQUANT_SET {
+
+inline constexpr float kInfinity = __builtin_inff();
+inline constexpr float kLog2E = 1.44269504F;
+using Lanes = std::make_integer_sequence<int, kLanes>;
+
+template <int... kLane>
+JITQUANT_INLINE I32 laneIndices(std::integer_sequence<int, kLane...>) {
+  return I32{kLane...};
+}
+
+// Exchanges each lane with the one whose index differs in the bit `kBit`.
+template <int kBit, class Vector, int... kLane>
+JITQUANT_INLINE Vector swapLanes(Vector v, std::integer_sequence<int, kLane...>) {
+  return __builtin_shufflevector(v, v, (kLane ^ kBit)...);
+}
+
+template <int kBit = kLanes / 2, class Vector, class Combine>
+JITQUANT_INLINE auto reduceLanes(Vector v, Combine combine) {
+  v = combine(v, swapLanes<kBit>(v, Lanes{}));
+  if constexpr (kBit == 1) {
+    return v[0];
+  } else {
+    return reduceLanes<kBit / 2>(v, combine);
+  }
+}
+
+template <class Vector>
+JITQUANT_INLINE auto sumOfLanes(Vector v) {
+  return reduceLanes(v, [](Vector a, Vector b) { return a + b; });
+}
+
+// These two may pass over a NaN.
+JITQUANT_INLINE float maxOfLanes(F32 v) {
+  return reduceLanes(v, [](F32 a, F32 b) { return atLeast(a, b); });
+}
+
+JITQUANT_INLINE float minOfLanes(F32 v) {
+  return reduceLanes(v, [](F32 a, F32 b) { return atMost(a, b); });
+}
+
+// The first `count` lanes of `v`, and `rest` in the others.
+JITQUANT_INLINE F32 keepLanes(F32 v, int count, float rest) {
+  return count == kLanes ? v : (laneIndices(Lanes{}) < count ? v : splat(rest));
+}
+
+// Calls body(offset, count) for each vector of an array. In all calls but the last, `count` is the
+// constant kLanes, so the masking in `body` compiles away.
+template <class Body>
+[[gnu::flatten]] JITQUANT_INLINE void forEachVector(int64_t size, Body body) {
+  int64_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) body(i, kLanes);
+  if (i < size) body(i, static_cast<int>(size - i));
+}
+
+JITQUANT_INLINE F32 loadSome(const float* source, int count) {
+  return count == kLanes ? load<F32>(source) : loadFloats(source, count);
+}
+
+JITQUANT_INLINE void storeSome(float* target, F32 v, int count) {
+  if (count == kLanes) {
+    store(target, v);
+  } else {
+    storeFloats(target, v, count);
+  }
+}
+
+template <int kFrom, int... kLane>
+JITQUANT_INLINE F32 interleave(F32 a, F32 b, std::integer_sequence<int, kLane...>) {
+  return __builtin_shufflevector(a, b, (kFrom + kLane / 2 + kLane % 2 * kLanes)...);
+}
+
+JITQUANT_INLINE void transpose(F32 (&rows)[kLanes]) {
+#pragma GCC unroll 4
+  for (int round = 1; round < kLanes; round *= 2) {
+    F32 mixed[kLanes];
+    for (int i = 0; i < kLanes; i += 2) {
+      mixed[i] = interleave<0>(rows[i / 2], rows[(i + kLanes) / 2], Lanes{});
+      mixed[i + 1] = interleave<kLanes / 2>(rows[i / 2], rows[(i + kLanes) / 2], Lanes{});
+    }
+    for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
+  }
+}
+
+// Horner's rule, with the constant term first.
+template <class... Rest>
+JITQUANT_INLINE F32 polynomial(F32 x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(first);
+  } else {
+    return fma(polynomial(x, rest...), x, splat(first));
+  }
+}
+
+// 2^x for x <= 128, to a relative 2e-7. It is exactly zero below -126.5.
+JITQUANT_INLINE F32 exp2(F32 x) {
+  // Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  x = atLeast(x, splat(-127.F));
+  const F32 rounded = x + kRounder;
+  const F32 fraction = x - (rounded - kRounder);
+  using U32 [[gnu::vector_size(sizeof(F32))]] = uint32_t;
+  return F32(U32(rounded) << 23) *
+         polynomial(fraction, 1.F, 0.693146978F, 0.240222421F, 0.0555073375F, 0.00967151305F, 0.00132647273F);
+}
+
+JITQUANT_INLINE F32 onePlusExp2(F32 x) { return 1.F + exp2(atMost(x, splat(128.F))); }
+JITQUANT_INLINE F32 sigmoid(F32 x) { return 1.F / onePlusExp2(x * -kLog2E); }
+JITQUANT_INLINE F32 silu(F32 x) { return x / onePlusExp2(x * -kLog2E); }
+
+JITQUANT_INLINE F32 tanh(F32 x) {
+  // The quotient cancels near zero, where the series keeps the relative error small.
+  const F32 square = x * x;
+  const F32 series = x * polynomial(square, 1.F, -1.F / 3, 2.F / 15, -17.F / 315);
+  return square < 0.04F ? series : 1.F - 2.F / onePlusExp2(x * (2 * kLog2E));
+}
+
+// max(x, 0) - |x| erfc(|x| / sqrt 2) / 2, where erfc is a polynomial to the power -16 (Abramowitz and
+// Stegun, 7.1.28). Both constant factors are folded into the coefficients.
+JITQUANT_INLINE F32 gelu(F32 x) {
+  const F32 magnitude = F32(I32(x) & 0x7fffffff);
+  F32 power = polynomial(magnitude, 1.04427378F, 0.052075163F, 0.0220769985F, 0.00342273924F, 3.9686137e-5F,
+                         5.1055209e-5F, 5.62129966e-6F);
+  for (int i = 0; i < 4; ++i) power *= power;
+  return atLeast(x, F32{}) - magnitude / power;
+}
+
+JITQUANT_INLINE F32 geluTanh(F32 x) {
+  constexpr float kSlope = -2 * 0.797884561F * kLog2E;
+  return x / onePlusExp2(x * polynomial(x * x, kSlope, kSlope * 0.044715F));
+}
+
+}  // namespace jitquant::kernels::JITQUANT_SET

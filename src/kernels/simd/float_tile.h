@@ -1,0 +1,65 @@
+// The float multiply tile, for fp16 weights and for attention.
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/vec/vec.h"
+
+namespace jitquant::kernels::JITQUANT_SET {
+
+inline constexpr int kFloatTileRows = 6;
+inline constexpr int kFloatTileVectors = kRegisters / 8;
+inline constexpr int kFloatTileColumns = kFloatTileVectors * kLanes;
+
+JITQUANT_INLINE int64_t ceilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// Calls body(std::integral_constant<int, count>) for a count in [1, kMax].
+template <int kMax, class Body>
+JITQUANT_INLINE void withCount(int64_t count, Body body) {
+  if constexpr (kMax > 1) {
+    if (count < kMax) return withCount<kMax - 1>(count, body);
+  }
+  body(std::integral_constant<int, kMax>{});
+}
+
+// The height of the next tile. The last two tiles share their rows evenly, since a tile of one or two
+// rows cannot keep the multipliers busy.
+JITQUANT_INLINE int nextTileRows(int64_t rowsLeft, int tallest) {
+  if (rowsLeft <= tallest) return static_cast<int>(rowsLeft);
+  return rowsLeft >= 2L * tallest ? tallest : static_cast<int>((rowsLeft + 1) / 2);
+}
+
+JITQUANT_INLINE F32 loadWidened(const float* source) { return load<F32>(source); }
+JITQUANT_INLINE F32 loadWidened(const uint16_t* source) { return loadHalves(source); }
+
+// product = a b. Every sum runs in the order of the depth, so it does not depend on the tile's shape.
+// Each step of an fp16 `b` prefetches `prefetchStep` further bytes from `prefetch`.
+template <int kRows, int kVectors, class T>
+[[gnu::noinline]] void multiplyFloatTile(const float* a, int64_t aStride, const T* b, int64_t bStride,
+                                         int64_t depth, float* product, int64_t productStride,
+                                         const char* prefetch = nullptr, int64_t prefetchStep = 0) {
+  F32 sums[kRows][kVectors] = {};
+  for (int64_t k = 0; k < depth; ++k, b += bStride) {
+    if constexpr (std::is_same_v<T, uint16_t>) {
+      __builtin_prefetch(prefetch, 0, 2);
+      if constexpr (kVectors * kLanes * sizeof(T) > 64) __builtin_prefetch(prefetch + 64, 0, 2);
+      prefetch += prefetchStep;
+    }
+    F32 columns[kVectors];
+#pragma GCC unroll 8
+    for (int64_t v = 0; v < kVectors; ++v) columns[v] = loadWidened(b + v * kLanes);
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      const F32 x = splat(a[r * aStride + k]);
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, columns[v], sums[r][v]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 8
+    for (int64_t v = 0; v < kVectors; ++v) store(product + r * productStride + v * kLanes, sums[r][v]);
+  }
+}
+
+}  // namespace jitquant::kernels::JITQUANT_SET

@@ -1,0 +1,128 @@
+#include "kernels/quantize_rows.h"
+
+#include "kernels/simd/float_math.h"
+
+namespace jitquant::kernels {
+
+using namespace JITQUANT_SET;
+
+namespace {
+
+constexpr int kBlockVectors = kRotationBlock / kLanes;
+using Block = F32[kBlockVectors];
+
+template <int kBit = 1>
+JITQUANT_INLINE F32 rotateLanes(F32 v) {
+  const F32 sign = (laneIndices(Lanes{}) & kBit) != 0 ? splat(-1.F) : splat(1.F);
+  v = fma(v, sign, swapLanes<kBit>(v, Lanes{}));
+  if constexpr (2 * kBit < kLanes) return rotateLanes<2 * kBit>(v);
+  return v;
+}
+
+JITQUANT_INLINE void rotateBlock(Block& block) {
+#pragma GCC unroll 16
+  for (F32& v : block) v = rotateLanes(v * 0.125F);
+#pragma GCC unroll 4
+  for (int bit = 1; bit < kBlockVectors; bit *= 2) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kBlockVectors; ++i) {
+      if (i & bit) continue;
+      const F32 low = block[i], high = block[i | bit];
+      block[i] = low + high;
+      block[i | bit] = low - high;
+    }
+  }
+}
+
+// The range of a row, which always includes zero.
+struct Range {
+  F32 low{}, high{};
+  F32 poison{};  // NaN once any value was not finite, and zero until then
+
+  JITQUANT_INLINE void include(F32 v) {
+    low = atMost(low, v);
+    high = atLeast(high, v);
+    poison = fma(v, F32{}, poison);
+  }
+
+  JITQUANT_INLINE void include(const Range& other) {
+    low = atMost(low, other.low);
+    high = atLeast(high, other.high);
+    poison += other.poison;
+  }
+};
+
+[[gnu::flatten]] JITQUANT_INLINE Range transformRow(const float* input, int64_t features,
+                                                    const RowTransform transform, float* output) {
+  const auto read = [&](int64_t i, int count) {
+    F32 v = loadSome(input + i, count);
+    if (transform.shift) v -= loadSome(transform.shift + i, count);
+    if (transform.gain) v *= loadSome(transform.gain + i, count);
+    return v;
+  };
+  Range ranges[2];  // two, to halve the chains of dependent instructions
+  int64_t done = 0;
+  for (; done + kRotationBlock <= features; done += kRotationBlock) {
+    Block block;
+#pragma GCC unroll 16
+    for (int64_t v = 0; v < kBlockVectors; ++v) block[v] = read(done + v * kLanes, kLanes);
+    if (transform.rotate) rotateBlock(block);
+#pragma GCC unroll 16
+    for (int64_t v = 0; v < kBlockVectors; ++v) {
+      ranges[v % 2].include(block[v]);
+      store(output + done + v * kLanes, block[v]);
+    }
+  }
+  forEachVector(features - done, [&](int64_t i, int count) {
+    const F32 v = read(done + i, count);
+    ranges[0].include(v);
+    storeSome(output + done + i, v, count);
+  });
+  ranges[0].include(ranges[1]);
+  return ranges[0];
+}
+
+}  // namespace
+
+template <>
+void rotateRow<kIsa>(const float* input, int64_t features, float* output) {
+  transformRow(input, features, {.rotate = true}, output);
+}
+
+template <>
+RowParams quantizeRow<kIsa>(const float* input, int64_t features, const RowTransform& transform, float* scratch,
+                            uint8_t* output) {
+  const Range range = transformRow(input, features, transform, scratch);
+  if (sumOfLanes(range.poison) != 0) {
+    std::memset(output, 0, features);
+    return {__builtin_nanf(""), 0, 0};
+  }
+  // The ends are scaled apart, as their difference could overflow. The floor keeps the inverse finite.
+  const float low = minOfLanes(range.low) * (1.F / 255), high = maxOfLanes(range.high) * (1.F / 255);
+  const float scale = high == low ? 1.F : atLeast(high - low, 0x1p-126F);
+  const F32 inverse = splat(1.F / scale), zeroPoint = toFloat(roundToInt(splat(low * -255) * inverse));
+  F32 sum{};
+  // Summed as integers over stretches that are too short to overflow.
+  constexpr int64_t kStretch = 1 << 20;
+  for (int64_t begin = 0; begin < features; begin += kStretch) {
+    const I32 zeroLevel = roundToInt(zeroPoint);
+    I32 partial{};
+    forEachVector(atMost(features - begin, kStretch), [&](int64_t i, int count) {
+      const I32 level = roundToInt(fma(loadSome(scratch + begin + i, count), inverse, zeroPoint));
+      const I32 q = atMost(atLeast(level, I32{}), splat(255));
+      partial += q - zeroLevel;
+      storeBytes(output + begin + i, q, count);
+    });
+    sum += toFloat(partial);
+  }
+  return {scale, zeroPoint[0], sumOfLanes(sum)};
+}
+
+template <>
+void dequantizeRow<kIsa>(const uint8_t* input, int64_t features, RowParams params, float* output) {
+  forEachVector(features, [&](int64_t i, int count) {
+    storeSome(output + i, (toFloat(loadBytes(input + i, count)) - params.zeroPoint) * params.scale, count);
+  });
+}
+
+}  // namespace jitquant::kernels
