@@ -13,7 +13,17 @@ inline constexpr int64_t kRotationBlock = 64;
 struct RowParams {
   float scale;
   float zeroPoint;
-  float sum;  // of q - zeroPoint over the row, which weight zero points multiply
+};
+
+// Rows in memory that someone else owns.
+struct QuantizedRows {
+  uint8_t* levels;
+  int64_t stride;
+  RowParams* params;
+
+  [[gnu::always_inline]] QuantizedRows from(int64_t row) const {
+    return {levels + row * stride, stride, params + row};
+  }
 };
 
 // Applied before quantization, in this order: subtract `shift`, multiply by `gain`, rotate.

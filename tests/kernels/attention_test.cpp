@@ -11,7 +11,8 @@ double exactAttention(const AttentionHead& head, int64_t query, int64_t feature)
     if ((head.causal && key > query) || (head.keepMask.data && !head.keepMask[query][key])) continue;
     double score = 0;
     for (int64_t i = 0; i < head.keyFeatures; ++i) score += head.query[query][i] * head.key[key][i];
-    const double weight = std::exp(score * head.scale + (head.addedMask.data ? head.addedMask[query][key] : 0));
+    const double weight =
+        std::exp(score * head.scale + (head.addedMask.data ? head.addedMask[query][key] : 0));
     total += weight;
     mixed += weight * head.value[key][feature];
   }

@@ -41,14 +41,13 @@ TEST_P(FloatRows, QuantizationErrsByAtMostHalfAStep) {
         input.data(), n, {shift.data(), gain.data(), true}, scratch.data(), levels.data());
     JITQUANT_DISPATCH(isa(), dequantizeRow)(levels.data(), n, params, restored.data());
     for (int64_t i = 0; i < n; ++i) moved[i] = (input[i] - shift[i]) * gain[i];
-    double low = 0, high = 0, sum = 0;
+    double low = 0, high = 0;
     for (int64_t i = 0; i < n; ++i) {
       const double exact = exactRotation(moved, i);
       ASSERT_NEAR(restored[i], exact, params.scale * 0.501);
-      low = std::min(low, exact), high = std::max(high, exact), sum += levels[i] - params.zeroPoint;
+      low = std::min(low, exact), high = std::max(high, exact);
     }
     ASSERT_NEAR(params.scale, (high - low) / 255, 1e-7);
-    ASSERT_EQ(params.sum, sum);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "kernels/simd/float_math.h"
 #include "kernels/simd/float_tile.h"
+#include "kernels/vec/zip.h"
 
 namespace jitquant::kernels {
 
@@ -18,9 +19,9 @@ struct Layout {
   int64_t values, scores, end;  // offsets; the keys come first, as [panel][feature][kWidth]
 
   explicit Layout(const AttentionHead& head)
-      : valueStride(ceilDivide(head.valueFeatures, kLanes) * kLanes),
-        scoreStride((ceilDivide(head.keys, kLanes) | 1) * kLanes),
-        values(ceilDivide(head.keys, kWidth) * kWidth * head.keyFeatures),
+      : valueStride(roundUp(head.valueFeatures, kLanes)),
+        scoreStride((divideUp(head.keys, kLanes) | 1) * kLanes),
+        values(roundUp(head.keys, kWidth) * head.keyFeatures),
         scores(values + head.keys * valueStride),
         end(scores + kQueryBlock * scoreStride) {}
 };
@@ -30,10 +31,9 @@ void packKeys(const AttentionHead& head, int64_t keys, float* packed) {
     float* target = packed + first / kWidth * kWidth * head.keyFeatures + first % kWidth;
     forEachVector(head.keyFeatures, [&](int64_t feature, int count) {
       F32 square[kLanes];
-#pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i)
-        square[i] = loadSome(head.key[atMost(first + i, keys - 1)] + feature, count);
-      transpose(square);
+      JITQUANT_UNROLL for (int i = 0; i < kLanes; ++i) square[i] =
+          loadSome(head.key[atMost(first + i, keys - 1)] + feature, count);
+      zip<1, kLanes, __builtin_ctz(kLanes)>(square);
       for (int i = 0; i < count; ++i) store(target + (feature + i) * kWidth, square[i]);
     });
   }
@@ -53,7 +53,7 @@ void multiply(StridedRows<const float> a, int64_t rows, StridedRows<const float>
   for (int64_t row = 0; row < rows;) {
     const int height = nextTileRows(rows - row, kFloatTileRows);
     withCount<kFloatTileRows>(height, [&](auto tileRows) {
-      withCount<kFloatTileVectors>(ceilDivide(columns, kLanes), [&](auto vectors) {
+      withCount<kFloatTileVectors>(divideUp(columns, kLanes), [&](auto vectors) {
         multiplyFloatTile<decltype(tileRows)::value, vectors>(a[row], a.stride, b.data, b.stride, depth,
                                                               product[row], product.stride);
       });
@@ -77,8 +77,7 @@ float maskScores(const AttentionHead& head, int64_t query, int64_t keys, float* 
     largest = atLeast(largest, score);
     store(scores + i, score);
   });
-  for (int64_t i = ceilDivide(visible, kLanes) * kLanes; i < keys; i += kLanes)
-    store(scores + i, splat(-kInfinity));
+  for (int64_t i = roundUp(visible, kLanes); i < keys; i += kLanes) store(scores + i, splat(-kInfinity));
   return maxOfLanes(largest);
 }
 
@@ -107,7 +106,9 @@ void attend<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t queryEn
   const Layout layout(head);
   const StridedRows<float> values{scratch + layout.values, layout.valueStride};
   const StridedRows<float> scores{scratch + layout.scores, layout.scoreStride};
-  const auto keysSeenBefore = [&](int64_t query) { return head.causal ? atMost(head.keys, query) : head.keys; };
+  const auto keysSeenBefore = [&](int64_t query) {
+    return head.causal ? atMost(head.keys, query) : head.keys;
+  };
   packKeys(head, keysSeenBefore(queryEnd), scratch);
   packValues(head, keysSeenBefore(queryEnd), values);
 

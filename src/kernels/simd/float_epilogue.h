@@ -33,8 +33,7 @@ JITQUANT_INLINE void storeTile(const FloatOutput output, OutputTile tile, Value 
       storeSome(output.data + offset + c, y, count);
     };
     if (tile.columns == kVectors * kLanes) {
-#pragma GCC unroll 8
-      for (int64_t v = 0; v < kVectors; ++v) storeVector(v * kLanes, kLanes);
+      JITQUANT_UNROLL for (int64_t v = 0; v < kVectors; ++v) storeVector(v * kLanes, kLanes);
     } else {
       forEachVector(tile.columns, storeVector);
     }

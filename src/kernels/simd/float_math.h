@@ -73,23 +73,6 @@ JITQUANT_INLINE void storeSome(float* target, F32 v, int count) {
   }
 }
 
-template <int kFrom, int... kLane>
-JITQUANT_INLINE F32 interleave(F32 a, F32 b, std::integer_sequence<int, kLane...>) {
-  return __builtin_shufflevector(a, b, (kFrom + kLane / 2 + kLane % 2 * kLanes)...);
-}
-
-JITQUANT_INLINE void transpose(F32 (&rows)[kLanes]) {
-#pragma GCC unroll 4
-  for (int round = 1; round < kLanes; round *= 2) {
-    F32 mixed[kLanes];
-    for (int i = 0; i < kLanes; i += 2) {
-      mixed[i] = interleave<0>(rows[i / 2], rows[(i + kLanes) / 2], Lanes{});
-      mixed[i + 1] = interleave<kLanes / 2>(rows[i / 2], rows[(i + kLanes) / 2], Lanes{});
-    }
-    for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
-  }
-}
-
 // Horner's rule, with the constant term first.
 template <class... Rest>
 JITQUANT_INLINE F32 polynomial(F32 x, float first, Rest... rest) {

@@ -3,6 +3,7 @@
 
 #include <type_traits>
 
+#include "kernels/packed_matrix.h"
 #include "kernels/vec/vec.h"
 
 namespace jitquant::kernels::JITQUANT_SET {
@@ -10,8 +11,6 @@ namespace jitquant::kernels::JITQUANT_SET {
 inline constexpr int kFloatTileRows = 6;
 inline constexpr int kFloatTileVectors = kRegisters / 8;
 inline constexpr int kFloatTileColumns = kFloatTileVectors * kLanes;
-
-JITQUANT_INLINE int64_t ceilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Calls body(std::integral_constant<int, count>) for a count in [1, kMax].
 template <int kMax, class Body>
@@ -46,19 +45,15 @@ template <int kRows, int kVectors, class T>
       prefetch += prefetchStep;
     }
     F32 columns[kVectors];
-#pragma GCC unroll 8
-    for (int64_t v = 0; v < kVectors; ++v) columns[v] = loadWidened(b + v * kLanes);
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
+    JITQUANT_UNROLL for (int64_t v = 0; v < kVectors; ++v) columns[v] = loadWidened(b + v * kLanes);
+    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
       const F32 x = splat(a[r * aStride + k]);
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, columns[v], sums[r][v]);
+      JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, columns[v], sums[r][v]);
     }
   }
-#pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 8
-    for (int64_t v = 0; v < kVectors; ++v) store(product + r * productStride + v * kLanes, sums[r][v]);
+  JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
+    JITQUANT_UNROLL for (int64_t v = 0; v < kVectors; ++v)
+        store(product + r * productStride + v * kLanes, sums[r][v]);
   }
 }
 

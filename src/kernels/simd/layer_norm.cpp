@@ -15,8 +15,7 @@ template <class Term>
   F32 sums[kChains] = {};
   int64_t done = 0;
   for (; done + kChains * kLanes <= features; done += kChains * kLanes) {
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < kChains; ++v) sums[v] += term(done + v * kLanes, kLanes);
+    JITQUANT_UNROLL for (int64_t v = 0; v < kChains; ++v) sums[v] += term(done + v * kLanes, kLanes);
   }
   forEachVector(features - done, [&](int64_t i, int count) { sums[0] += term(done + i, count); });
   return sumOfLanes((sums[0] + sums[1]) + (sums[2] + sums[3]));

@@ -20,12 +20,9 @@ JITQUANT_INLINE F32 rotateLanes(F32 v) {
 }
 
 JITQUANT_INLINE void rotateBlock(Block& block) {
-#pragma GCC unroll 16
-  for (F32& v : block) v = rotateLanes(v * 0.125F);
-#pragma GCC unroll 4
-  for (int bit = 1; bit < kBlockVectors; bit *= 2) {
-#pragma GCC unroll 16
-    for (int i = 0; i < kBlockVectors; ++i) {
+  JITQUANT_UNROLL for (F32& v : block) v = rotateLanes(v * 0.125F);
+  JITQUANT_UNROLL for (int bit = 1; bit < kBlockVectors; bit *= 2) {
+    JITQUANT_UNROLL for (int i = 0; i < kBlockVectors; ++i) {
       if (i & bit) continue;
       const F32 low = block[i], high = block[i | bit];
       block[i] = low + high;
@@ -64,11 +61,9 @@ struct Range {
   int64_t done = 0;
   for (; done + kRotationBlock <= features; done += kRotationBlock) {
     Block block;
-#pragma GCC unroll 16
-    for (int64_t v = 0; v < kBlockVectors; ++v) block[v] = read(done + v * kLanes, kLanes);
+    JITQUANT_UNROLL for (int64_t v = 0; v < kBlockVectors; ++v) block[v] = read(done + v * kLanes, kLanes);
     if (transform.rotate) rotateBlock(block);
-#pragma GCC unroll 16
-    for (int64_t v = 0; v < kBlockVectors; ++v) {
+    JITQUANT_UNROLL for (int64_t v = 0; v < kBlockVectors; ++v) {
       ranges[v % 2].include(block[v]);
       store(output + done + v * kLanes, block[v]);
     }
@@ -90,32 +85,31 @@ void rotateRow<kIsa>(const float* input, int64_t features, float* output) {
 }
 
 template <>
-RowParams quantizeRow<kIsa>(const float* input, int64_t features, const RowTransform& transform, float* scratch,
-                            uint8_t* output) {
+RowParams quantizeRow<kIsa>(const float* input, int64_t features, const RowTransform& transform,
+                            float* scratch, uint8_t* output) {
   const Range range = transformRow(input, features, transform, scratch);
   if (sumOfLanes(range.poison) != 0) {
     std::memset(output, 0, features);
-    return {__builtin_nanf(""), 0, 0};
+    return {__builtin_nanf(""), 0};
   }
   // The ends are scaled apart, as their difference could overflow. The floor keeps the inverse finite.
   const float low = minOfLanes(range.low) * (1.F / 255), high = maxOfLanes(range.high) * (1.F / 255);
   const float scale = high == low ? 1.F : atLeast(high - low, 0x1p-126F);
   const F32 inverse = splat(1.F / scale), zeroPoint = toFloat(roundToInt(splat(low * -255) * inverse));
-  F32 sum{};
-  // Summed as integers over stretches that are too short to overflow.
-  constexpr int64_t kStretch = 1 << 20;
-  for (int64_t begin = 0; begin < features; begin += kStretch) {
-    const I32 zeroLevel = roundToInt(zeroPoint);
-    I32 partial{};
-    forEachVector(atMost(features - begin, kStretch), [&](int64_t i, int count) {
-      const I32 level = roundToInt(fma(loadSome(scratch + begin + i, count), inverse, zeroPoint));
-      const I32 q = atMost(atLeast(level, I32{}), splat(255));
-      partial += q - zeroLevel;
-      storeBytes(output + begin + i, q, count);
-    });
-    sum += toFloat(partial);
+  const auto level = [&](int64_t i, int count) {
+    return fma(loadSome(scratch + i, count), inverse, zeroPoint);
+  };
+  constexpr int64_t kStep = sizeof(U8), kQuarter = kLanes;
+  int64_t done = 0;
+  for (; done + kStep <= features; done += kStep) {
+    store(output + done,
+          roundToBytes(level(done, kLanes), level(done + kQuarter, kLanes),
+                       level(done + 2 * kQuarter, kLanes), level(done + 3 * kQuarter, kLanes)));
   }
-  return {scale, zeroPoint[0], sumOfLanes(sum)};
+  forEachVector(features - done, [&](int64_t i, int count) {
+    storePartial(output + done + i, roundToBytes(level(done + i, count), F32{}, F32{}, F32{}), count);
+  });
+  return {scale, zeroPoint[0]};
 }
 
 template <>

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "kernels/float_output.h"
+#include "kernels/packed_matrix.h"
+#include "kernels/quantize_rows.h"
+
+namespace jitquant::kernels {
+
+// Quantized rows times int8 weights, as float. matrix.depth bytes must be readable in each row.
+template <Isa>
+void linearRows(const QuantizedRows& input, const PackedMatrix& matrix, const FloatOutput& output,
+                const OutputBlock& block);
+
+}  // namespace jitquant::kernels

@@ -1,0 +1,169 @@
+// Operators that work row by row ahead of a dynamic layer: rotation, quantization and layer norm.
+#include "ops/quantize_rows.h"
+
+#include <torch/library.h>
+
+#include "kernels/layer_norm.h"
+#include "ops/active_isa.h"
+#include "ops/scratch.h"
+
+namespace jitquant::ops {
+namespace {
+
+constexpr int64_t kParamsPerRow = sizeof(kernels::RowParams) / sizeof(float);
+
+const at::Tensor& checkedParams(const char* op, const at::Tensor& q, const at::Tensor& params) {
+  checkTensor(op, "q", q, {at::kByte});
+  checkTensor(op, "row_params", params, {at::kFloat});
+  const int64_t leading = q.dim() - 1;
+  TORCH_CHECK_VALUE(leading >= 0 && params.dim() == q.dim() && params.size(-1) == kParamsPerRow &&
+                        params.sizes().slice(0, leading) == q.sizes().slice(0, leading),
+                    "jitquant::", op, ": row_params of shape ", params.sizes(),
+                    " do not belong to q of shape ", q.sizes(), ". Pass both results of one quantize_rows.");
+  return params;
+}
+
+at::Tensor rotate(const at::Tensor& x) {
+  const FloatRows input("rotate", "x", x);
+  at::Tensor output = emptyContiguous(x.sizes(), at::kFloat);
+  float* target = output.mutable_data_ptr<float>();
+  const auto rotateRow = JITQUANT_DISPATCH(activeIsa(), kernels::rotateRow);
+  parallelRows(input.count, input.features, [&](int64_t begin, int64_t end) {
+    for (int64_t r = begin; r < end; ++r) rotateRow(input[r], input.features, target + r * input.features);
+  });
+  return output;
+}
+
+std::tuple<at::Tensor, at::Tensor> quantizeRows(const at::Tensor& x, bool rotate, const OptionalTensor& shift,
+                                                const OptionalTensor& gain) {
+  const char* op = "quantize_rows";
+  const FloatRows input(op, "x", x);
+  const RowQuantizer quantizer(op, input.features, rotate, shift, gain);
+  const QuantizedTensor output(x.sizes());
+  parallelRows(input.count, input.features, [&](int64_t begin, int64_t end) {
+    quantizer.quantize(input[begin], input.stride, end - begin, output.rows.from(begin));
+  });
+  return {output.levels, output.params};
+}
+
+at::Tensor dequantizeRows(const at::Tensor& q, const at::Tensor& rowParams) {
+  const QuantizedTensor input("dequantize_rows", q, rowParams);
+  at::Tensor output = emptyContiguous(q.sizes(), at::kFloat);
+  float* target = output.mutable_data_ptr<float>();
+  const auto dequantizeRow = JITQUANT_DISPATCH(activeIsa(), kernels::dequantizeRow);
+  parallelRows(input.count, input.features, [&](int64_t begin, int64_t end) {
+    for (int64_t r = begin; r < end; ++r)
+      dequantizeRow(input.rows.from(r).levels, input.features, input.rows.params[r],
+                    target + r * input.features);
+  });
+  return output;
+}
+
+// The checked arguments of a layer norm, and its output.
+class Normalization {
+ public:
+  Normalization(const at::Tensor& x, const OptionalTensor& residual, const OptionalTensor& weight,
+                const OptionalTensor& bias, double epsilon)
+      : residual_(addsInKernel(x, residual)),
+        input_(kOp, "x", residual && !residual_ ? x.add(*residual) : x),
+        weight_(kOp, "weight", weight, input_.features),
+        bias_(kOp, "bias", bias, input_.features),
+        norm_{input_.features, weight_.data(), bias_.data(), static_cast<float>(epsilon)},
+        output_(emptyContiguous(input_.tensor.sizes(), at::kFloat)) {}
+
+  const at::Tensor& output() const { return output_; }
+
+  // Calls consume(first row, row count, normalized rows) for a few rows at a time, while they are in cache.
+  template <class Consume>
+  void run(Consume consume) const {
+    constexpr int64_t kRowsAtOnce = 4;
+    const auto normalize = JITQUANT_DISPATCH(activeIsa(), kernels::layerNormRow);
+    float* target = output_.mutable_data_ptr<float>();
+    parallelRows(input_.count, norm_.features, [&](int64_t begin, int64_t end) {
+      for (int64_t first = begin; first < end; first += kRowsAtOnce) {
+        const int64_t last = std::min(end, first + kRowsAtOnce);
+        for (int64_t r = first; r < last; ++r)
+          normalize(input_[r], residual_ ? (*residual_)[r] : nullptr, norm_, target + r * norm_.features);
+        consume(first, last - first, target + first * norm_.features);
+      }
+    });
+  }
+
+ private:
+  static constexpr const char* kOp = "layer_norm";
+
+  static std::optional<FloatRows> addsInKernel(const at::Tensor& x, const OptionalTensor& residual) {
+    if (!residual || !isCpuTensorOf(*residual, at::kFloat) || residual->sizes() != x.sizes())
+      return std::nullopt;
+    return FloatRows(kOp, "residual", *residual);
+  }
+
+  std::optional<FloatRows> residual_;
+  FloatRows input_;
+  FeatureVector weight_, bias_;
+  kernels::LayerNorm norm_;
+  at::Tensor output_;
+};
+
+at::Tensor layerNorm(const at::Tensor& x, const OptionalTensor& residual, const OptionalTensor& weight,
+                     const OptionalTensor& bias, double epsilon) {
+  const Normalization norm(x, residual, weight, bias, epsilon);
+  norm.run([](int64_t, int64_t, const float*) {});
+  return norm.output();
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> layerNormQuantize(const at::Tensor& x,
+                                                                 const OptionalTensor& residual,
+                                                                 const OptionalTensor& weight,
+                                                                 const OptionalTensor& bias, double epsilon,
+                                                                 bool rotate, const OptionalTensor& shift,
+                                                                 const OptionalTensor& gain) {
+  const Normalization norm(x, residual, weight, bias, epsilon);
+  const QuantizedTensor quantized(norm.output().sizes());
+  const RowQuantizer quantizer("layer_norm_quantize", quantized.features, rotate, shift, gain);
+  norm.run([&](int64_t first, int64_t count, const float* rows) {
+    quantizer.quantize(rows, quantized.features, count, quantized.rows.from(first));
+  });
+  return {norm.output(), quantized.levels, quantized.params};
+}
+
+}  // namespace
+
+QuantizedTensor::QuantizedTensor(c10::IntArrayRef sizes)
+    : QuantizedTensor("quantize_rows", emptyContiguous(sizes, at::kByte), emptyRows(sizes, kParamsPerRow)) {}
+
+QuantizedTensor::QuantizedTensor(const char* op, const at::Tensor& q, const at::Tensor& rowParams)
+    : levels(q.contiguous()),
+      params(checkedParams(op, q, rowParams).contiguous()),
+      rows{levels.data_ptr<uint8_t>(), q.size(-1), static_cast<kernels::RowParams*>(params.data_ptr())},
+      count(params.numel() / kParamsPerRow),
+      features(q.size(-1)) {}
+
+RowQuantizer::RowQuantizer(const char* op, int64_t features, bool rotate, const OptionalTensor& shift,
+                           const OptionalTensor& gain)
+    : features_(features),
+      shift_(op, "shift", shift, features),
+      gain_(op, "gain", gain, features),
+      transform_{shift_.data(), gain_.data(), rotate} {}
+
+void RowQuantizer::quantize(const float* input, int64_t stride, int64_t count, QuantizedRows output) const {
+  const Scratch<float> scratch(features_);
+  const auto quantizeRow = JITQUANT_DISPATCH(activeIsa(), kernels::quantizeRow);
+  for (int64_t r = 0; r < count; ++r)
+    output.params[r] =
+        quantizeRow(input + r * stride, features_, transform_, scratch.data(), output.from(r).levels);
+}
+
+TORCH_LIBRARY_FRAGMENT(jitquant, m) {
+  m.def("rotate(Tensor x) -> Tensor", rotate);
+  m.def("quantize_rows(Tensor x, " JITQUANT_ROW_TRANSFORM_SCHEMA ") -> (Tensor, Tensor)", quantizeRows);
+  m.def("dequantize_rows(Tensor q, Tensor row_params) -> Tensor", dequantizeRows);
+  m.def("layer_norm(Tensor x, Tensor? residual, Tensor? weight, Tensor? bias, float eps) -> Tensor",
+        layerNorm);
+  m.def(
+      "layer_norm_quantize(Tensor x, Tensor? residual, Tensor? weight, Tensor? bias, float "
+      "eps, " JITQUANT_ROW_TRANSFORM_SCHEMA ") -> (Tensor, Tensor, Tensor)",
+      layerNormQuantize);
+}
+
+}  // namespace jitquant::ops

@@ -1,0 +1,71 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import scaled_dot_product_attention as reference
+
+from ops.float_reference import assert_near, assert_same_for_any_thread_count, laid_out, layouts, ops
+
+
+def assert_like_aten(query, key, value, mask=None, causal=False, scale=None):
+    actual = ops.attention(query, key, value, mask, causal, scale)
+    expected = reference(query, key, value, mask, is_causal=causal, scale=scale)
+    torch.testing.assert_close(actual, expected, atol=2e-5, rtol=2e-5)
+    assert all(
+        a == b
+        for a, b, size in zip(actual.stride(), expected.stride(), actual.shape, strict=True)
+        if size > 1
+    )
+
+
+@given(st.data(), st.integers(1, 70), st.integers(1, 150), st.sampled_from([1, 7, 32, 64, 80]), layouts)
+def test_matches_aten(data, queries, keys, features, layout):
+    query = laid_out(torch.randn(2, queries, 3, features), layout).transpose(1, 2)
+    key, value = torch.randn(2, keys, 2, 3, features).permute(2, 0, 3, 1, 4)
+    shape = [data.draw(st.sampled_from([1, size])) for size in (2, 3, queries, keys)][
+        data.draw(st.integers(0, 2)) :
+    ]
+    mask = data.draw(st.sampled_from([None, torch.randn(shape), torch.rand(shape) < 0.6]))
+    causal = mask is None and data.draw(st.booleans())
+    assert_like_aten(query, key, value, mask, causal, data.draw(st.sampled_from([None, 0.2])))
+
+
+@pytest.mark.parametrize("hidden", [-torch.inf, torch.finfo(torch.float32).min])
+def test_fully_masked_rows_match_aten(hidden):
+    mask = torch.zeros(20, 20)
+    mask[3], mask[:, 15:] = hidden, hidden
+    assert_like_aten(*torch.randn(3, 2, 2, 20, 8), mask)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(5, 8), (6, 8), (6, 8)],
+        [(2, 5, 8), (2, 6, 8), (2, 6, 8)],
+        [(2, 3, 5, 8), (2, 3, 6, 8), (2, 3, 6, 70)],
+        [(2, 3, 5, 8), (1, 1, 6, 8), (1, 1, 6, 8)],
+        [(2, 2, 3, 5, 8)] * 3,
+        [(0, 3, 5, 8)] * 3,
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_other_shapes_and_dtypes_match_aten(shapes, dtype):
+    assert_like_aten(*(torch.randn(shape, dtype=dtype) for shape in shapes))
+
+
+@pytest.mark.parametrize("operand", range(3))
+def test_nan_shows(operand):
+    inputs = torch.randn(3, 1, 1, 40, 8)
+    inputs[operand, 0, 0, 5, 2] = torch.nan
+    assert ops.attention(*inputs)[0, 0, 5, 2].isnan()
+
+
+def test_long_causal_sequences_do_not_depend_on_threads():
+    inputs = torch.randn(3, 1, 1, 500, 32)
+    assert_near(ops.attention(*inputs, None, True), reference(*inputs.double(), is_causal=True))
+    assert_same_for_any_thread_count(lambda: ops.attention(*inputs, None, True))
+
+
+def test_a_mask_of_the_wrong_shape_raises():
+    with pytest.raises(RuntimeError):
+        ops.attention(*torch.randn(3, 1, 2, 5, 8), torch.zeros(5, 4))
