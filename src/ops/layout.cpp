@@ -101,10 +101,16 @@ at::Tensor withDimOrder(const at::Tensor& x, at::IntArrayRef order) {
 }  // namespace
 
 at::DimVector channelsLastStrides(at::IntArrayRef sizes, int64_t channelDim) {
-  at::DimVector order(sizes.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::rotate(order.begin() + channelDim, order.begin() + channelDim + 1, order.end());
+  at::DimVector order;
+  for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
+    if (dim != channelDim) order.push_back(dim);
+  }
+  order.push_back(channelDim);
   return stridesInOrder(sizes, order);
+}
+
+at::Tensor emptyChannelsLast(at::IntArrayRef sizes, int64_t channelDim, at::ScalarType dtype) {
+  return emptyStrided(sizes, channelsLastStrides(sizes, channelDim), dtype);
 }
 
 bool isLaidOutAs(const at::Tensor& x, at::IntArrayRef strides) {

@@ -7,6 +7,8 @@ namespace jitquant::ops {
 // The strides of a dense tensor whose dimension `channelDim` is innermost, with the others in order.
 at::DimVector channelsLastStrides(at::IntArrayRef sizes, int64_t channelDim);
 
+at::Tensor emptyChannelsLast(at::IntArrayRef sizes, int64_t channelDim, at::ScalarType dtype);
+
 // Whether the elements of `x` lie where those dense strides would put them.
 bool isLaidOutAs(const at::Tensor& x, at::IntArrayRef strides);
 

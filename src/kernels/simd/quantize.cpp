@@ -63,8 +63,7 @@ JITQUANT_INLINE I32 loadInts(const int32_t* source, int count) {
 template <int kPlanes>
 bool quantizePlanesOf(const float* input, int64_t planeStride, const Quantizer quantizer, uint8_t* output,
                       int64_t count) {
-  using Quad [[gnu::vector_size(16)]] = uint8_t;
-  Quad order{};  // drops the bytes of four pixels that belong to no plane
+  Bytes16 order{};  // drops the bytes of four pixels that belong to no plane
   JITQUANT_UNROLL for (int i = 0; i < 4 * kPlanes; ++i) order[i] = i / kPlanes * 4 + i % kPlanes;
   FiniteCheck check;
   forEachVector(count, [&](int64_t i, int lanes) __attribute__((always_inline)) {
@@ -73,11 +72,11 @@ bool quantizePlanesOf(const float* input, int64_t planeStride, const Quantizer q
       pixels |= quantizer(check(loadFloats(input + plane * planeStride + i, lanes))) << (8 * plane);
     }
     // Each store of four pixels runs over into the next ones, so the last go through a buffer.
-    uint8_t buffer[sizeof(U8) + sizeof(Quad)];
-    const bool hasRoom = (count - i - kLanes) * kPlanes >= int64_t{sizeof(Quad)};
+    uint8_t buffer[sizeof(U8) + sizeof(Bytes16)];
+    const bool hasRoom = (count - i - kLanes) * kPlanes >= int64_t{sizeof(Bytes16)};
     uint8_t* target = hasRoom ? output + i * kPlanes : buffer;
     JITQUANT_UNROLL for (int quad = 0; quad < kLanes / 4; ++quad) {
-      const Quad bytes = load<Quad>(reinterpret_cast<const uint8_t*>(&pixels) + quad * sizeof(Quad));
+      const Bytes16 bytes = load<Bytes16>(reinterpret_cast<const uint8_t*>(&pixels) + quad * sizeof(Bytes16));
       store(target + quad * 4 * kPlanes, __builtin_shuffle(bytes, order));
     }
     if (!hasRoom) storePartial(output + i * kPlanes, load<U8>(buffer), lanes * kPlanes);

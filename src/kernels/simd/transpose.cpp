@@ -8,8 +8,6 @@ using namespace JITQUANT_SET;
 
 namespace {
 
-using Bytes16 [[gnu::vector_size(16)]] = uint8_t;
-
 template <class Vector, class T>
 JITQUANT_INLINE Vector loadLine(const T* source, int count) {
   if (count * sizeof(T) == sizeof(Vector)) return load<Vector>(source);

@@ -22,6 +22,9 @@ namespace jitquant::kernels::JITQUANT_SET {
 
 inline constexpr Isa kIsa = Isa::JITQUANT_SET;
 
+// The widest vector that every set can shuffle bytes across.
+using Bytes16 [[gnu::vector_size(16)]] = uint8_t;
+
 template <class Vector, class T>
 JITQUANT_INLINE Vector load(const T* source) {
   Vector v;

@@ -1,0 +1,67 @@
+// Convolutions in which each output channel reads only the input channel of the same index.
+//
+// Four taps of a channel are interleaved into one 32-bit lane, so they take one dot product.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/conv.h"
+
+namespace jitquant::kernels {
+
+// Taps form groups of tapsPerGroup, and each group has four planes of planeBytes(). Interleaving
+// works within 16 bytes, so plane p holds channels 4p to 4p + 3 of every 16, four bytes each.
+// Unused bytes are zero.
+struct DepthwiseLayout {
+  int64_t channels = 0;
+  int64_t taps = 0;
+  int64_t tapsPerGroup = 4;
+
+  [[gnu::always_inline]] int64_t groups() const { return divideUp(taps, tapsPerGroup); }
+  [[gnu::always_inline]] int64_t planeBytes() const { return roundUp(channels, kPanelColumns); }
+  int64_t bytes() const { return groups() * 4 * planeBytes(); }
+  int64_t index(int64_t channel, int64_t tap) const {
+    const int64_t plane = tap / tapsPerGroup * 4 + channel / 4 % 4;
+    return plane * planeBytes() + channel / 16 * 16 + channel % 4 * 4 + tap % tapsPerGroup;
+  }
+};
+
+// Sums must fit 32 bits.
+struct DepthwiseWeights : ColumnParameters {
+  const int8_t* weights = nullptr;
+  DepthwiseLayout layout;
+};
+
+// Any window, with a segment per tap and four taps per group. Columns are channels.
+template <Isa>
+void convolveDepthwise(const ConvArgs& args, const DepthwiseWeights& weights);
+
+// A 3x3 window that slides along the rows of unpadded images, so that each column of the input is
+// interleaved once. A group of taps is a column of the window. Weight zero points must be zero,
+// and the epilogue must write bytes and have no residual.
+struct SlidingDepthwiseArgs {
+  struct Axis {
+    int64_t input = 0;
+    int64_t output = 0;
+    int64_t stride = 1;  // 1 or 2 along the width
+    int64_t padding = 0;
+  };
+  const uint8_t* input = nullptr;
+  Axis height;
+  Axis width;
+  float inputScale = 1;  // in the output's units
+  int32_t inputZeroPoint = 0;
+  int64_t rowBegin = 0;  // output rows, numbered through the whole batch
+  int64_t rowEnd = 0;
+  Epilogue epilogue;
+};
+
+template <Isa>
+void convolveDepthwise3x3(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights);
+
+// Writes each byte `times` times, which makes a depth multiplier into a plain depthwise layer.
+inline constexpr int kMaxRepeats = 16;
+template <Isa>
+void repeatBytes(const uint8_t* input, int times, uint8_t* output, int64_t count);
+
+}  // namespace jitquant::kernels

@@ -1,0 +1,252 @@
+#include "kernels/depthwise.h"
+
+#include "kernels/simd/epilogue.h"
+#include "kernels/simd/window_walker.h"
+#include "kernels/vec/zip.h"
+
+namespace jitquant::kernels {
+
+using namespace JITQUANT_SET;
+
+namespace {
+
+constexpr int kChannels = sizeof(U8);  // per step
+
+// Four vectors that cover kChannels. "In blocks" is the order of the weights' planes.
+struct Quads {
+  I32 v[4];
+};
+
+JITQUANT_INLINE Quads interleave(U8 a, U8 b, U8 c, U8 d) {
+  U8 taps[] = {a, b, c, d};
+  zip<1, 16, 2>(taps);
+  return {{I32(taps[0]), I32(taps[1]), I32(taps[2]), I32(taps[3])}};
+}
+
+template <class Vector>
+JITQUANT_INLINE void fromBlocks(Vector (&vectors)[4]) {
+  zip<4, kLanes, 2>(vectors);
+}
+
+// Completes the cycle of shuffles that fromBlocks starts.
+template <class Vector>
+JITQUANT_INLINE void toBlocks(Vector (&vectors)[4]) {
+  zip<4, kLanes, __builtin_ctz(kLanes / 4)>(vectors);
+}
+
+JITQUANT_INLINE Quads loadGroup(const DepthwiseWeights& weights, int64_t group, int64_t channel) {
+  const int64_t planeBytes = weights.layout.planeBytes();
+  Quads quads;
+  JITQUANT_UNROLL for (int i = 0; i < 4; ++i) {
+    quads.v[i] = load<I32>(weights.weights + (group * 4 + i) * planeBytes + channel);
+  }
+  return quads;
+}
+
+JITQUANT_INLINE void accumulate(Quads& sums, const Quads& taps, const Quads& weights) {
+  JITQUANT_UNROLL for (int i = 0; i < 4; ++i) sums.v[i] = dot4(sums.v[i], taps.v[i], weights.v[i]);
+}
+
+JITQUANT_INLINE Quads loadInBlocks(const int32_t* values, int32_t factor) {
+  Quads quads;
+  JITQUANT_UNROLL for (int i = 0; i < 4; ++i) quads.v[i] = load<I32>(values + i * kLanes) * factor;
+  toBlocks(quads.v);
+  return quads;
+}
+
+// The constants of kChannels channels, in blocks.
+struct ChannelStep {
+  JITQUANT_INLINE ChannelStep(const Writer& writer, const DepthwiseWeights& weights, int64_t channel,
+                              float inputScale, int32_t inputZeroPoint)
+      : initialSums(loadInBlocks(weights.sums + channel, -inputZeroPoint)) {
+    JITQUANT_UNROLL for (int i = 0; i < 4; ++i) {
+      const ColumnScaling scaling = writer.scaling(weights, channel + i * kLanes, inputScale);
+      multipliers[i] = scaling.multiplier;
+      offsets[i] = scaling.offset;
+    }
+    toBlocks(multipliers);
+    toBlocks(offsets);
+  }
+
+  JITQUANT_INLINE void scale(const Quads& sums, F32 (&values)[4]) const {
+    JITQUANT_UNROLL for (int i = 0; i < 4; ++i) values[i] =
+        fma(toFloat(sums.v[i]), multipliers[i], offsets[i]);
+  }
+
+  Quads initialSums;
+  F32 multipliers[4];
+  F32 offsets[4];
+};
+
+// The sums of one window. Taps past the last are zero.
+template <bool kAsymmetric>
+JITQUANT_INLINE Quads sumWindow(const uint8_t* window, const int64_t* offsets,
+                                const DepthwiseWeights& weights, int64_t channel, int count, Quads sums) {
+  const int64_t taps = weights.layout.taps;
+  Quads inputSums{};
+  const auto addGroup = [&](int64_t tap, int used) __attribute__((always_inline)) {
+    const auto loadTap = [&](int i) {
+      return i < used ? loadPartial(window + offsets[tap + i], count) : U8{};
+    };
+    const Quads quads = interleave(loadTap(0), loadTap(1), loadTap(2), loadTap(3));
+    accumulate(sums, quads, loadGroup(weights, tap >> 2, channel));
+    const I32 ones = splat(0x01010101);
+    if constexpr (kAsymmetric) accumulate(inputSums, quads, {{ones, ones, ones, ones}});
+  };
+  int64_t tap = 0;
+  for (; tap + 4 <= taps; tap += 4) addGroup(tap, 4);
+  if (tap < taps) addGroup(tap, static_cast<int>(taps - tap));
+  if constexpr (kAsymmetric) {
+    const Quads zeroPoints = loadInBlocks(weights.zeroPoints + channel, 1);
+    JITQUANT_UNROLL for (int i = 0; i < 4; ++i) sums.v[i] -= zeroPoints.v[i] * inputSums.v[i];
+  }
+  return sums;
+}
+
+template <bool kAsymmetric>
+void convolveWindows(const ConvArgs args, const DepthwiseWeights weights) {
+  constexpr int kBlockPixels = 64;
+  const Writer writer(args.epilogue);
+  const uint8_t* starts[kBlockPixels];
+  WindowWalker walker(args);
+  for (int64_t first = args.pixelBegin; first < args.pixelEnd; first += kBlockPixels) {
+    const int pixels = stepCount(args.pixelEnd - first, kBlockPixels);
+    walker.next(starts, pixels);
+    for (int64_t channel = args.columnBegin; channel < args.columnEnd; channel += kChannels) {
+      const int count = stepCount(args.columnEnd - channel, kChannels);
+      const ChannelStep step(writer, weights, channel, args.inputScale, args.inputZeroPoint);
+      for (int p = 0; p < pixels; ++p) {
+        F32 values[4];
+        step.scale(sumWindow<kAsymmetric>(starts[p] + channel, args.segmentOffsets, weights, channel, count,
+                                          step.initialSums),
+                   values);
+        const int64_t index = args.outputStart + (first + p) * args.outputStride + channel;
+        if (writer.isPlain()) {
+          storePartial(writer.bytes() + index, writer.toBytes<true>(values), count);
+        } else {
+          fromBlocks(values);
+          writer.writeAny(index, values, count);
+        }
+      }
+    }
+  }
+}
+
+// Three input rows at one step of channels. A row of padding is one vector with a stride of zero.
+struct RowTriple {
+  const uint8_t* rows[3];
+  int64_t strides[3];
+};
+
+template <int kStride, bool kWhole>
+JITQUANT_INLINE void slideAlongRow(const RowTriple triple, const SlidingDepthwiseArgs::Axis width, U8 padding,
+                                   const Quads (&weights)[3], const ChannelStep& step, const Writer& writer,
+                                   uint8_t* output, int64_t outputStride, int partialCount) {
+  const int count = kWhole ? kChannels : partialCount;
+  const auto column = [&](int64_t x) __attribute__((always_inline)) {
+    U8 taps[] = {padding, padding, padding};
+    if (static_cast<uint64_t>(x) < static_cast<uint64_t>(width.input)) [[likely]] {
+      JITQUANT_UNROLL for (int i = 0; i < 3; ++i) taps[i] =
+          loadPartial(triple.rows[i] + x * triple.strides[i], count);
+    }
+    return interleave(taps[0], taps[1], taps[2], taps[1]);
+  };
+  // `current` lacks only the window's last kStride columns, and `next` is the window after it.
+  int64_t x = -width.padding;
+  Quads current = step.initialSums;
+  Quads next = step.initialSums;
+  accumulate(current, column(x++), weights[0]);
+  if constexpr (kStride == 1) {
+    const Quads taps = column(x++);
+    accumulate(current, taps, weights[1]);
+    accumulate(next, taps, weights[0]);
+  }
+  for (int64_t i = 0; i < width.output; ++i, output += outputStride) {
+    if constexpr (kStride == 2) accumulate(current, column(x++), weights[1]);
+    const Quads taps = column(x++);
+    accumulate(current, taps, weights[2]);
+    F32 values[4];
+    step.scale(current, values);
+    storePartial(output, writer.toBytes<true>(values), count);
+    if constexpr (kStride == 1) {
+      current = next;
+      accumulate(current, taps, weights[1]);
+    }
+    Quads& started = kStride == 1 ? next : current;
+    started = step.initialSums;
+    accumulate(started, taps, weights[0]);
+  }
+}
+
+template <int kStride>
+void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& weights) {
+  // Rows are taken in bands that stay in cache from one step of channels to the next.
+  constexpr int64_t kBandBytes = 32 << 10;
+  const Writer writer(args.epilogue);
+  const int64_t channels = weights.layout.channels;
+  const int64_t rowBytes = args.width.input * channels;
+  const int64_t bandRows = divideUp(kBandBytes, rowBytes * args.height.stride);
+  const U8 padding = static_cast<uint8_t>(args.inputZeroPoint) - U8{};
+  uint8_t paddingRow[kChannels];
+  store(paddingRow, padding);
+
+  for (int64_t band = args.rowBegin; band < args.rowEnd;) {
+    const uint8_t* image = args.input + band / args.height.output * args.height.input * rowBytes;
+    const int64_t firstY = band % args.height.output;
+    const int64_t rows = atMost(atMost(bandRows, args.rowEnd - band), args.height.output - firstY);
+    for (int64_t channel = 0; channel < channels; channel += kChannels) {
+      const int count = stepCount(channels - channel, kChannels);
+      const ChannelStep step(writer, weights, channel, args.inputScale, args.inputZeroPoint);
+      const Quads columns[] = {loadGroup(weights, 0, channel), loadGroup(weights, 1, channel),
+                               loadGroup(weights, 2, channel)};
+      for (int64_t row = 0; row < rows; ++row) {
+        RowTriple triple;
+        JITQUANT_UNROLL for (int i = 0; i < 3; ++i) {
+          const int64_t y = (firstY + row) * args.height.stride - args.height.padding + i;
+          const bool inside = y >= 0 && y < args.height.input;
+          triple.rows[i] = inside ? image + y * rowBytes + channel : paddingRow;
+          triple.strides[i] = inside ? channels : 0;
+        }
+        uint8_t* output = writer.bytes() + (band + row) * args.width.output * channels + channel;
+        if (count == kChannels) {
+          slideAlongRow<kStride, true>(triple, args.width, padding, columns, step, writer, output, channels,
+                                       count);
+        } else {
+          slideAlongRow<kStride, false>(triple, args.width, padding, columns, step, writer, output, channels,
+                                        count);
+        }
+      }
+    }
+    band += rows;
+  }
+}
+
+}  // namespace
+
+template <>
+void convolveDepthwise<kIsa>(const ConvArgs& args, const DepthwiseWeights& weights) {
+  (weights.zeroPoints ? convolveWindows<true> : convolveWindows<false>)(args, weights);
+}
+
+template <>
+void convolveDepthwise3x3<kIsa>(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights) {
+  (args.width.stride == 1 ? slideAlongRows<1> : slideAlongRows<2>)(args, weights);
+}
+
+template <>
+void repeatBytes<kIsa>(const uint8_t* input, int times, uint8_t* output, int64_t count) {
+  Bytes16 orders[kMaxRepeats];
+  auto* order = reinterpret_cast<uint8_t*>(orders);
+  for (uint8_t source = 0; source < sizeof(Bytes16); ++source) {
+    for (int t = 0; t < times; ++t) *order++ = source;
+  }
+  int64_t i = 0;
+  for (; i + 16 <= count; i += 16) {
+    const auto bytes = load<Bytes16>(input + i);
+    for (int t = 0; t < times; ++t)
+      store(output + i * times + int64_t{t} * 16, __builtin_shuffle(bytes, orders[t]));
+  }
+  for (; i < count; ++i) std::memset(output + i * times, input[i], times);
+}
+
+}  // namespace jitquant::kernels

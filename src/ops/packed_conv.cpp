@@ -1,0 +1,138 @@
+#include "ops/packed_conv.h"
+
+#include <cstring>
+
+#include "ops/tensors.h"
+
+namespace jitquant::ops {
+namespace {
+
+Extents directKernel(const ConvGeometry& geometry) {
+  return {geometry.directAxis(0).kernel, geometry.directAxis(1).kernel, geometry.directAxis(2).kernel};
+}
+
+WeightColumns checkedColumns(const PlainWeight& weight, const ConvGeometry& geometry) {
+  const int64_t scaleCount = weight.values.size(geometry.transposed() ? 1 : 0);
+  return {geometry.prepackName(), weight,           geometry.outChannels(), scaleCount,
+          geometry.groups(),      geometry.phases()};
+}
+
+// Calls visit(index in a transposed conv's weight, index in its ordinary conv's).
+template <class Visit>
+void forEachTransposedWeight(const ConvGeometry& geometry, Visit visit) {
+  const Extents kernel = trailingExtents(geometry.weightSizes(), geometry.dims());
+  const Extents direct = directKernel(geometry);
+  const int64_t inputs = geometry.inChannels() / geometry.groups();
+  const int64_t outputs = geometry.outChannels() / geometry.groups();
+  for (int64_t tap = 0; tap < volume(kernel); ++tap) {
+    const Extents position{tap / kernel[2] / kernel[1], tap / kernel[2] % kernel[1], tap % kernel[2]};
+    int64_t directTap = 0;
+    int64_t phase = 0;
+    for (int axis = 0; axis < 3; ++axis) {
+      const ConvGeometry::Place place = geometry.placeOfTap(axis, position[axis]);
+      directTap = directTap * direct[axis] + place.index;
+      phase = phase * geometry.phasesAlong(axis) + place.phase;
+    }
+    for (int64_t in = 0; in < geometry.inChannels(); ++in) {
+      const int64_t firstColumn = (in / inputs * geometry.phases() + phase) * outputs;
+      const int64_t channel = in % inputs;
+      for (int64_t out = 0; out < outputs; ++out) {
+        visit((in * outputs + out) * volume(kernel) + tap,
+              ((firstColumn + out) * inputs + channel) * volume(direct) + directTap);
+      }
+    }
+  }
+}
+
+// Taps that a phase does not have hold the zero point.
+at::Tensor splitIntoPhases(const at::Tensor& values, const ConvGeometry& geometry,
+                           const WeightColumns& columns) {
+  const Extents kernel = directKernel(geometry);
+  at::Tensor direct = emptyContiguous(
+      {columns.count(), geometry.inChannels() / geometry.groups(), kernel[0], kernel[1], kernel[2]},
+      at::kChar);
+  auto* target = direct.mutable_data_ptr<int8_t>();
+  const int64_t length = direct.stride(0);
+  for (int64_t column = 0; column < columns.count(); ++column) {
+    std::memset(target + column * length, columns.zeroPoint(column), length);
+  }
+  const auto* source = values.const_data_ptr<int8_t>();
+  forEachTransposedWeight(geometry, [&](int64_t from, int64_t to) { target[to] = source[from]; });
+  return direct;
+}
+
+at::Tensor mergePhases(const at::Tensor& direct, const ConvGeometry& geometry) {
+  at::Tensor values = emptyContiguous(geometry.weightSizes(), at::kChar);
+  auto* target = values.mutable_data_ptr<int8_t>();
+  const auto* source = direct.const_data_ptr<int8_t>();
+  forEachTransposedWeight(geometry, [&](int64_t to, int64_t from) { target[to] = source[from]; });
+  return values;
+}
+
+bool isSlidingWindow(const ConvGeometry& geometry) {
+  const ConvAxis height = geometry.directAxis(1);
+  const ConvAxis width = geometry.directAxis(2);
+  return geometry.dims() == 2 && height.kernel == 3 && width.kernel == 3 && height.dilation == 1 &&
+         width.dilation == 1 && width.stride <= 2;
+}
+
+}  // namespace
+
+PackedConv::PackedConv(const PlainWeight& weight, ConvGeometry geometry)
+    : geometry_(std::move(geometry)), columns_(checkedColumns(weight, geometry_)) {
+  at::Tensor values = columns_.toSigned(weight.values);
+  if (geometry_.transposed()) values = splitIntoPhases(values, geometry_, columns_);
+  columns_.summarize(values);
+
+  const int64_t groups = geometry_.groups();
+  const ConvAxis width = geometry_.directAxis(2);
+  layout_ = {.channels = geometry_.inChannels() / groups,
+             .taps = volume(directKernel(geometry_)),
+             .tapsPerSegment = groups == 1 && width.dilation == 1 ? width.kernel : 1};
+  if (groups == 1 || layout_.channels > 1 || columns() > groups * kernels::kMaxRepeats ||
+      columns_.mayOverflow()) {
+    matrices_ = PackedMatrices(values, columns_, layout_, groups);
+    return;
+  }
+  depthwise_ = packDepthwise(values, false);
+  if (isSlidingWindow(geometry_) && columns() == groups && !columns_.from(0).zeroPoints) {
+    sliding_ = packDepthwise(values.view({columns(), 3, 3}).transpose(1, 2).contiguous(), true);
+  }
+}
+
+PlainWeight PackedConv::unpack() const {
+  const at::Tensor values = isDepthwise() ? unpackDepthwise() : matrices_.unpack();
+  return columns_.withValues(geometry_.transposed() ? mergePhases(values, geometry_)
+                                                    : values.view(geometry_.weightSizes()));
+}
+
+kernels::DepthwiseLayout PackedConv::depthwiseLayout(bool forSliding) const {
+  return {columns(), layout_.taps, forSliding ? 3 : 4};
+}
+
+kernels::DepthwiseWeights PackedConv::depthwiseWeights(bool forSliding) const {
+  return {columns_.from(0), (forSliding ? sliding_ : depthwise_).const_data_ptr<int8_t>(),
+          depthwiseLayout(forSliding)};
+}
+
+at::Tensor PackedConv::packDepthwise(const at::Tensor& values, bool forSliding) const {
+  const kernels::DepthwiseLayout layout = depthwiseLayout(forSliding);
+  at::Tensor packed = emptyContiguous(layout.bytes(), at::kChar).zero_();
+  auto* target = packed.mutable_data_ptr<int8_t>();
+  const auto* source = values.const_data_ptr<int8_t>();
+  for (int64_t i = 0; i < values.numel(); ++i)
+    target[layout.index(i / layout.taps, i % layout.taps)] = source[i];
+  return packed;
+}
+
+at::Tensor PackedConv::unpackDepthwise() const {
+  const kernels::DepthwiseLayout layout = depthwiseLayout(false);
+  at::Tensor values = emptyContiguous({layout.channels, layout.taps}, at::kChar);
+  auto* target = values.mutable_data_ptr<int8_t>();
+  const auto* source = depthwise_.const_data_ptr<int8_t>();
+  for (int64_t i = 0; i < values.numel(); ++i)
+    target[i] = source[layout.index(i / layout.taps, i % layout.taps)];
+  return values;
+}
+
+}  // namespace jitquant::ops

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <torch/custom_class.h>
+
+#include "kernels/depthwise.h"
+#include "ops/conv_geometry.h"
+#include "ops/packed_weight.h"
+
+namespace jitquant::ops {
+
+// The int8 weight of any convolution, packed as that of the geometry's ordinary conv. It never
+// changes, so any number of threads may use it.
+class PackedConv : public torch::CustomClassHolder {
+ public:
+  PackedConv(const PlainWeight& weight, ConvGeometry geometry);
+  PlainWeight unpack() const;
+
+  const ConvGeometry& geometry() const { return geometry_; }
+  int64_t columns() const { return columns_.count(); }
+  // How the kernels go through a window.
+  const kernels::DepthLayout& layout() const { return layout_; }
+
+  bool isDepthwise() const { return depthwise_.defined(); }
+  // Whether the weight suits kernels::convolveDepthwise3x3, which has a layout of its own.
+  bool slides() const { return sliding_.defined(); }
+  kernels::DepthwiseWeights depthwiseWeights(bool forSliding) const;
+  kernels::PackedMatrix matrix(int64_t group) const { return matrices_.matrix(columns_, group); }
+
+ private:
+  kernels::DepthwiseLayout depthwiseLayout(bool forSliding) const;
+  at::Tensor packDepthwise(const at::Tensor& values, bool forSliding) const;
+  at::Tensor unpackDepthwise() const;
+
+  ConvGeometry geometry_;
+  WeightColumns columns_;
+  kernels::DepthLayout layout_;
+  PackedMatrices matrices_;
+  at::Tensor depthwise_;
+  at::Tensor sliding_;
+};
+
+}  // namespace jitquant::ops

@@ -1,0 +1,58 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ops.strategies import epilogues, ops, quantizations, tensors
+
+shapes = st.lists(st.sampled_from([1, 2, 3, 7, 17]), max_size=4)
+
+
+@given(shapes, quantizations(), quantizations(), st.booleans(), st.data())
+def test_add_broadcasts_and_matches_float64(shape, of_a, of_b, swap, data):
+    smaller = [data.draw(st.sampled_from([size, size, 1])) for size in shape][data.draw(st.integers(0, 1)) :]
+    a, b = (data.draw(tensors(s)) for s in ((smaller, shape) if swap else (shape, smaller)))
+    exact = of_a.real(a) + of_b.real(b)
+    epilogue = data.draw(epilogues(exact))
+    actual = ops.add(a, *of_a, b, *of_b, *epilogue)
+    epilogue.assert_gives(actual, exact, 255 * of_b.scale)
+    assert actual.stride() == (a + b).stride()
+
+
+def test_add_refuses_shapes_that_do_not_broadcast():
+    with pytest.raises(RuntimeError, match="must match the size"):
+        ops.add(torch.zeros(3).byte(), 1.0, 0, torch.zeros(4).byte(), 1.0, 0)
+
+
+@given(shapes.flatmap(tensors), st.integers(0, 255))
+def test_relu_clamps_at_the_zero_point(q, zero_point):
+    actual = ops.relu(q, zero_point)
+    assert torch.equal(actual, q.clamp(min=zero_point))
+    assert actual.stride() == torch.empty_like(q).stride()
+
+
+@given(
+    st.lists(st.sampled_from([1, 2, 5, 16, 19]), max_size=4),
+    st.sampled_from([torch.uint8, torch.float32, torch.float64]),
+    st.data(),
+)
+def test_with_dim_order_gives_the_strides_of_a_fresh_tensor(shape, dtype, data):
+    x, order = data.draw(tensors(shape, dtype)), data.draw(st.permutations(range(len(shape))))
+    actual = ops.with_dim_order(x, order)
+    assert torch.equal(actual, x)
+    assert actual.stride() == torch.empty_permuted(shape, order).stride()
+    assert (actual.data_ptr() == x.data_ptr()) == x.permute(order).is_contiguous()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("shape", [(2, 70, 41, 43), (3, 1000, 7, 7), (2, 3, 200, 201)])
+def test_with_dim_order_transposes_large_tensors(shape, dtype):
+    x = torch.randint(0, 256, shape).to(dtype)
+    channels_last = ops.with_dim_order(x, [0, 2, 3, 1])
+    assert torch.equal(channels_last, x)
+    assert torch.equal(ops.with_dim_order(channels_last, [0, 1, 2, 3]), x)
+
+
+def test_with_dim_order_needs_a_permutation():
+    with pytest.raises(ValueError, match="each of x's 2 dimensions once"):
+        ops.with_dim_order(torch.zeros(2, 3), [0, 0])
