@@ -10,7 +10,6 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -40,7 +39,7 @@ target_precompile_headers(jitquant_passes PRIVATE <torch/csrc/jit/api/module.h> 
 file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
 target_link_libraries(_C PRIVATE jitquant_passes torch::python)
-set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_RPATH "$ORIGIN")
 
 set_target_properties(jitquant_runtime _C PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${JITQUANT_PACKAGE_DIR}")
 

@@ -1,3 +1,64 @@
-#include <pybind11/pybind11.h>
+#include <pybind11/functional.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
 
-PYBIND11_MODULE(_C, module) { module.doc() = "jitquant's graph passes"; }
+#include "passes/pipeline.h"
+
+namespace py = pybind11;
+using namespace jitquant::passes;
+
+PYBIND11_MODULE(_C, module) {
+  module.doc() = "jitquant's graph passes. See src/passes/pipeline.h and policy.h.";
+
+  py::register_local_exception_translator([](std::exception_ptr error) {  // NOLINT(performance-*)
+    try {
+      std::rethrow_exception(error);
+    } catch (const c10::ValueError& cause) {
+      PyErr_SetString(PyExc_ValueError, cause.what_without_backtrace());
+    } catch (const c10::Error& cause) {
+      PyErr_SetString(PyExc_RuntimeError, cause.what_without_backtrace());
+    }
+  });
+
+  py::class_<QParams>(module, "QParams")
+      .def(py::init<double, int64_t>())
+      .def_readonly("scale", &QParams::scale)
+      .def_readonly("zero_point", &QParams::zeroPoint);
+
+  py::enum_<Scheme>(module, "Scheme")
+      .value("FLOAT", Scheme::Float)
+      .value("STATIC", Scheme::Static)
+      .value("DYNAMIC", Scheme::Dynamic)
+      .value("FP16", Scheme::Fp16)
+      .value("FP16_STATIC", Scheme::Fp16Static);
+
+  py::class_<Layer>(module, "Layer")
+      .def_readonly("observer", &Layer::observer)
+      .def_readonly("weight", &Layer::weight)
+      .def_readonly("bias", &Layer::bias)
+      .def_readonly("channel_axis", &Layer::channelAxis)
+      .def_readonly("input", &Layer::input)
+      .def_readonly("producer", &Layer::producer);
+
+  using OptionalTensor = std::optional<at::Tensor>;
+  py::class_<LayerChoice>(module, "LayerChoice")
+      .def(py::init<Scheme, std::string, OptionalTensor, OptionalTensor, OptionalTensor, OptionalTensor, bool,
+                    OptionalTensor, OptionalTensor, std::optional<QParams>>(),
+           py::arg("scheme"), py::arg("reason") = "", py::arg("weight") = py::none(),
+           py::arg("scales") = py::none(), py::arg("zero_points") = py::none(), py::arg("bias") = py::none(),
+           py::arg("rotate") = false, py::arg("shift") = py::none(), py::arg("gain") = py::none(),
+           py::arg("input") = py::none());
+
+  module.def("prepare", [](const Module& model, decltype(ObserverFactory::layer) layer,
+                           decltype(ObserverFactory::activationKey) activationKey,
+                           decltype(ObserverFactory::activation) activation) {
+    return prepare(model, {std::move(layer), std::move(activationKey), std::move(activation)});
+  });
+  module.def("convert",
+             [](const Module& model, decltype(Chooser::activation) activation,
+                decltype(Chooser::layers) layers, bool debug, const std::vector<std::string>& preserved) {
+               return convert(model, {std::move(activation), std::move(layers)}, debug, preserved);
+             });
+  module.def("fuse_conv_bn", &fuseConvBn);
+  module.def("module_paths", &modulePaths);
+}

@@ -1,1 +1,91 @@
+#include "passes/pipeline.h"
 
+#include <c10/core/GradMode.h>
+
+#include "passes/passes.h"
+
+namespace jitquant::passes {
+namespace {
+
+// Runs again after freezing, which decides the branches on attributes.
+void canonicalize(const Module& module, const GraphPtr& graph) {
+  canonicalizeConv(module, graph);
+  canonicalizeLinear(module, graph);
+  nameLayersByWeight(module, graph);
+  functionalize(module, graph);
+  hoistRankQueries(graph);
+  foldBatchNorm(module, graph);
+  simplify(graph);
+}
+
+Module canonicalCopy(const Module& original) {
+  checkFloatModel(original);
+  Module module = privateCopy(original);
+  inlineCalls(module);
+  for (const GraphPtr& graph : graphsOf(module)) {
+    foldTrainingFlags(module, graph);
+    simplify(graph);
+    canonicalize(module, graph);
+  }
+  return module;
+}
+
+}  // namespace
+
+Module prepare(const Module& module, const ObserverFactory& factory) {
+  const c10::NoGradGuard noGrad;
+  Module prepared = canonicalCopy(module);
+  saveInitialState(prepared);
+  insertObservers(prepared, factory);
+  return prepared;
+}
+
+Module convert(const Module& prepared, const Chooser& chooser, bool debug,
+               const std::vector<std::string>& preserved) {
+  TORCH_CHECK_VALUE(!prepared.hasattr(kLayerNotes), "the model is already quantized.");
+  TORCH_CHECK_VALUE(
+      prepared.hasattr(kObservers),
+      "the model is not prepared. Convert the module that prepare_jit or prepare_dynamic_jit returns.");
+  const c10::NoGradGuard noGrad;
+  const Module copy = privateCopy(prepared);
+  restoreInitialState(copy);
+  for (const GraphPtr& graph : graphsOf(copy)) removeObservers(copy, graph);
+
+  Module module = freezeAttributes(copy, preserved);
+  for (const GraphPtr& graph : graphsOf(module)) canonicalize(module, graph);
+  // No constant folding from here on: it would turn quantized weights back into float ones.
+  chooseSchemes(module, copy.attr(kObservers).toModule(), chooser);
+  for (const GraphPtr& graph : graphsOf(module)) {
+    restoreLayouts(graph);
+    insertQuantDequant(graph);
+    insertPrepack(graph);
+    if (debug) continue;
+    fuse(graph);
+    fuseInputQuantization(graph);
+  }
+  foldPrepack(module);
+  for (const GraphPtr& graph : graphsOf(module)) finalize(graph);
+  return module;
+}
+
+Module fuseConvBn(const Module& module) {
+  const c10::NoGradGuard noGrad;
+  return freezeAttributes(canonicalCopy(module), {});
+}
+
+std::set<std::string> modulePaths(const Module& module) {
+  std::set<std::string> paths;
+  for (const auto& part : module.named_modules()) paths.insert(part.name);
+  for (const auto& method : module.get_methods()) {
+    for (const Node* node : allNodes(method.graph())) {
+      const std::string path = pathOf(node);
+      for (size_t dot = path.find('.'); dot != std::string::npos; dot = path.find('.', dot + 1)) {
+        paths.insert(path.substr(0, dot));
+      }
+      paths.insert(path);
+    }
+  }
+  return paths;
+}
+
+}  // namespace jitquant::passes

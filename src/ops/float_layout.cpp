@@ -1,0 +1,95 @@
+// Operators with which a converted graph tracks the layout that a tensor has in the float model.
+//
+// An order lists dimensions, outermost first and counted from the end, so that it survives
+// broadcasting. Dimensions that it leaves out keep their place in a contiguous tensor.
+#include <ATen/core/Tensor.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+#include <vector>
+
+#include "ops/layout.h"
+
+namespace jitquant::ops {
+namespace {
+
+using Order = std::vector<int64_t>;
+
+Order channelsLast(int64_t rank) {
+  Order order(rank);
+  std::iota(order.begin(), order.end(), -rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+int64_t rankOf(at::IntArrayRef order) { return order.empty() ? 0 : -std::ranges::min(order); }
+
+// Rearranges the places in `full` that hold the dimensions of `order`.
+void impose(at::IntArrayRef order, Order& full) {
+  Order sorted = order.vec();
+  std::ranges::sort(sorted);
+  TORCH_CHECK_VALUE(sorted.empty() || (sorted.back() < 0 && -sorted.front() <= std::ssize(full) &&
+                                       std::ranges::adjacent_find(sorted) == sorted.end()),
+                    "the order ", order, " must hold distinct negative dimensions of a tensor of rank ",
+                    full.size());
+  const int64_t* next = order.begin();
+  for (int64_t& dim : full) {
+    if (std::ranges::binary_search(sorted, dim)) dim = *next++;
+  }
+}
+
+Order completed(at::IntArrayRef order, int64_t rank) {
+  Order full(rank);
+  std::iota(full.begin(), full.end(), -rank);
+  impose(order, full);
+  return full;
+}
+
+Order dimOrder(const at::Tensor& x) {
+  if (x.suggest_memory_format() != at::MemoryFormat::Contiguous) return channelsLast(x.dim());
+  Order order;
+  for (int64_t dim = -x.dim(); dim < 0; ++dim) {
+    if (x.size(dim) > 1 && x.stride(dim) > 0) order.push_back(dim);
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t dim) { return x.stride(dim); });
+  return order;
+}
+
+// Of the result of a convolution or a pool.
+Order memoryFormatOrder(at::IntArrayRef input) {
+  const int64_t rank = std::ssize(input);
+  return (rank == 4 || rank == 5) && input.equals(channelsLast(rank)) ? input.vec() : Order();
+}
+
+// Of the result of an elementwise op: the first operand decides wherever it can.
+Order mergeOrders(at::IntArrayRef first, at::IntArrayRef second) {
+  Order full = completed(second, std::max(rankOf(first), rankOf(second)));
+  impose(first, full);
+  return full;
+}
+
+at::Tensor restoreLayout(const at::Tensor& x, at::IntArrayRef order) {
+  const Order dims = completed(order, x.dim());
+  at::DimVector strides(x.dim());
+  int64_t stride = 1;
+  for (const int64_t dim : std::views::reverse(dims)) {
+    strides[dim + x.dim()] = stride;
+    stride *= std::max<int64_t>(x.size(dim), 1);
+  }
+  const at::Tensor result = laidOutAs(x, strides);
+  // Even the strides of dimensions of size 1 matter: torch reads the memory format from them.
+  return result.strides().equals(strides) ? result : result.as_strided(x.sizes(), strides);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(jitquant, m) {
+  m.def("dim_order(Tensor x) -> int[]", dimOrder);
+  m.def("memory_format_order(int[] input) -> int[]", memoryFormatOrder);
+  m.def("merge_orders(int[] first, int[] second) -> int[]", mergeOrders);
+  m.def("restore_layout(Tensor(a) x, int[] order) -> Tensor(a)", restoreLayout);
+}
+
+}  // namespace jitquant::ops

@@ -1,0 +1,44 @@
+// What passes tell later passes. It is kept in node attributes, so it shows in printed IR, follows
+// a node when the graph is copied, and is not saved.
+#pragma once
+
+#include "passes/ir.h"
+
+namespace jitquant::passes {
+
+struct QParams {
+  double scale;
+  int64_t zeroPoint;  // of uint8
+
+  bool operator==(const QParams&) const = default;
+};
+
+enum class Scheme : uint8_t { Float, Static, Dynamic, Fp16, Fp16Static };
+
+namespace key {
+// The module that an op came from.
+inline Symbol path() { return Symbol::attr("path"); }
+// The same for every copy of an op in the model's methods that call one another.
+inline Symbol origin() { return Symbol::attr("origin"); }
+// Names of the observers that watched a layer, and an op's input.
+inline Symbol layerObserver() { return Symbol::attr("layer_observer"); }
+inline Symbol observer(size_t input) { return Symbol::attr("observer" + std::to_string(input)); }
+// A dynamic layer's arguments to quantize_rows.
+inline Symbol rotate() { return Symbol::attr("rotate"); }
+inline Symbol shift() { return Symbol::attr("shift"); }
+inline Symbol gain() { return Symbol::attr("gain"); }
+// Set on a convolution whose float weight was channels-last, as its output then is.
+inline Symbol channelsLast() { return Symbol::attr("channels_last"); }
+}  // namespace key
+
+std::string pathOf(const Node* node);
+
+const char* schemeName(Scheme scheme);
+Scheme schemeOf(const Node* node);
+void setScheme(Node* node, Scheme scheme);
+
+// What calibration chose for one use of a value.
+std::optional<QParams> paramsOf(const Use& use);
+void setParams(const Use& use, QParams params);
+
+}  // namespace jitquant::passes

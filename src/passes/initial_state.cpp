@@ -1,0 +1,22 @@
+#include "passes/mutable_attributes.h"
+#include "passes/passes.h"
+
+namespace jitquant::passes {
+
+void saveInitialState(Module& module) {
+  Module state("jitquant.InitialState");
+  IValue::HashIdentityIValueMap copies;  // keeps attributes that are one tensor so
+  for (const Attribute& attribute : mutableAttributes(module)) {
+    state.register_attribute(attribute.path(), attribute.owner.module.type()->getAttribute(attribute.name),
+                             attribute.value().deepcopy(copies));
+  }
+  module.register_module(kInitialState, state);
+}
+
+void restoreInitialState(const Module& module) {
+  for (const auto& [path, value] : module.attr(kInitialState).toModule().named_attributes()) {
+    if (auto attribute = findAttribute(module, path)) attribute->owner.module.setattr(attribute->name, value);
+  }
+}
+
+}  // namespace jitquant::passes

@@ -1,0 +1,137 @@
+#include <torch/csrc/jit/ir/constants.h>
+
+#include <map>
+#include <set>
+
+#include "passes/passes.h"
+#include "passes/patterns.h"
+#include "passes/shared_uses.h"
+#include "passes/stored_values.h"
+
+namespace jitquant::passes {
+namespace {
+
+// The model's observers. Methods that call one another hold copies of the same op, and these share
+// an observer: calibrating `forward` also calibrates the `encode` that it calls.
+class Observers {
+ public:
+  void startGraph() { occurrences_.clear(); }
+
+  // The name of an observer of one use, made on first request. Empty if `make` declines.
+  template <class Make>
+  std::optional<std::string> nameFor(const Use& use, const std::string& prefix, Make make) {
+    const std::string origin = use.user->hasAttribute(key::origin()) ? use.user->s(key::origin()) : "";
+    std::string site = prefix + std::to_string(use.offset) + "@" + origin;
+    site += "#" + std::to_string(occurrences_[site]++);
+    const auto [entry, isNew] = names_.try_emplace(site);
+    if (!isNew) return entry->second;
+    if (const std::optional<Module> observer = make()) {
+      entry->second = prefix + std::to_string(holder_.num_slots());
+      holder_.register_module(*entry->second, *observer);
+    }
+    return entry->second;
+  }
+
+  const Module& holder() const { return holder_; }
+
+ private:
+  Module holder_{"jitquant.Observers"};
+  std::map<std::string, std::optional<std::string>> names_;
+  std::map<std::string, int> occurrences_;
+};
+
+Window windowOf(Node* layer, StoredValues& stored) {
+  const auto weight = stored.tensor(layer->input(1));
+  if (!weight || weight->dim() < 3 || findRecord(layer)->channelAxis != 0) return {};
+  Window window{weight->sizes().slice(2).vec()};
+  for (const char* name : {"stride", "padding", "dilation"}) {
+    const auto values = torch::jit::constant_as<c10::List<int64_t>>(layer->namedInput(name));
+    if (!values || values->empty()) return {};
+    window.push_back(values->vec());
+    window.back().resize(window.front().size(), values->get(0));
+  }
+  return window;
+}
+
+class GraphObserver {
+ public:
+  GraphObserver(const Module& module, const GraphPtr& graph, Observers& observers,
+                const ObserverFactory& factory)
+      : graph_(graph), observers_(observers), factory_(factory), stored_(module, graph), uses_(graph) {}
+
+  void run() {
+    observers_.startGraph();
+    const auto layers = markLayers();
+    for (const Pattern& pattern : matchPatterns(graph_)) {
+      if (pattern.record->role == Role::Layer || pattern.record->role == Role::Follower)
+        observeOperands(pattern);
+    }
+    for (const auto& [layer, name] : layers) {
+      const WithInsertPoint guard(layer);
+      layer->replaceInput(0, call(name, "forward", {layer->input(0)}));
+    }
+    callAll(graph_->block()->nodes().front(), "begin");
+    callAll(graph_->return_node(), "commit");
+  }
+
+ private:
+  std::vector<std::pair<Node*, std::string>> markLayers() {
+    std::vector<std::pair<Node*, std::string>> layers;
+    for (Node* node : allNodes(graph_)) {
+      if (!hasRole(node, Role::Layer)) continue;
+      const std::string path = pathOf(node);
+      const auto name = observers_.nameFor({node, 0}, kLayerObserverPrefix, [&] {
+        return factory_.layer(path, node->kind().toUnqualString(), windowOf(node, stored_));
+      });
+      if (!name) continue;
+      layers.emplace_back(node, *name);
+      setScheme(node, factory_.activationKey(path) ? Scheme::Static : Scheme::Dynamic);
+    }
+    return layers;
+  }
+
+  void observeOperands(const Pattern& pattern) {
+    const std::string path = pathOf(pattern.head);
+    const auto settings = factory_.activationKey(path);
+    if (!settings) return;
+    for (const Use& use : pattern.operands()) {
+      uses_.route(use, *settings, [&](Value* value) {
+        const auto name = observers_.nameFor(use, "activation", [&] { return factory_.activation(path); });
+        return call(name.value(), "forward", {value});  // NOLINT(*-optional-access): always made
+      });
+    }
+  }
+
+  Value* call(const std::string& name, const std::string& method, const std::vector<Value*>& arguments) {
+    called_.insert(name);
+    Value* observer =
+        graph_->insertGetAttr(graph_->insertGetAttr(graph_->inputs().front(), kObservers), name);
+    Node* node = graph_->create(prim::CallMethod, {observer})->s_(c10::attr::name, method);
+    for (Value* argument : arguments) node->addInput(argument);
+    const c10::TypePtr result =
+        arguments.empty() ? c10::TypePtr(c10::NoneType::get()) : c10::TensorType::get();
+    return graph_->insertNode(node)->output()->setType(result);
+  }
+
+  void callAll(Node* before, const std::string& method) {
+    const WithInsertPoint guard(before);
+    for (const std::string& name : called_) call(name, method, {});
+  }
+
+  GraphPtr graph_;
+  Observers& observers_;
+  const ObserverFactory& factory_;
+  StoredValues stored_;
+  SharedUses<int64_t> uses_;
+  std::set<std::string> called_;
+};
+
+}  // namespace
+
+void insertObservers(Module& module, const ObserverFactory& factory) {
+  Observers observers;
+  module.register_module(kObservers, observers.holder());
+  for (const GraphPtr& graph : graphsOf(module)) GraphObserver(module, graph, observers, factory).run();
+}
+
+}  // namespace jitquant::passes

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "passes/annotations.h"
+#include "passes/patterns.h"
+
+namespace jitquant::passes {
+
+// The values that exist only as uint8 in the final model, with their parameters.
+//
+// A value qualifies when its producer can write uint8, every user can read it, and one of them gains
+// by it. So a float consumer never sees a rounded value, and the model's outputs are never rounded.
+std::unordered_map<Value*, QParams> findInt8Values(const std::vector<Pattern>& patterns);
+
+}  // namespace jitquant::passes

@@ -1,0 +1,58 @@
+// Small helpers over torch's IR that every pass needs.
+#pragma once
+
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace jitquant::passes {
+
+using c10::IValue;
+using c10::Symbol;
+using torch::jit::Block;
+using torch::jit::Graph;
+using torch::jit::NamedValue;
+using torch::jit::Node;
+using torch::jit::Use;
+using torch::jit::Value;
+using torch::jit::WithInsertPoint;
+using GraphPtr = std::shared_ptr<Graph>;
+namespace aten = c10::aten;
+namespace prim = c10::prim;
+
+// In execution order, nested blocks included. It is a snapshot, so passes may insert nodes while
+// they walk it; they leave replaced nodes to dead code elimination.
+std::vector<Node*> allNodes(Block* block);
+inline std::vector<Node*> allNodes(const GraphPtr& graph) { return allNodes(graph->block()); }
+
+inline bool is(const Node* node, const std::string& op) { return op == node->kind().toQualString(); }
+inline bool isTensor(const Value* value) { return value->type()->kind() == c10::TypeKind::TensorType; }
+
+std::optional<double> constantNumber(const Value* value);  // of an int, a float or a bool
+std::optional<at::Tensor> constantTensor(const Value* value);
+
+// The node that makes the only use of `value`, if it is in the block that defines it.
+Node* soleUser(const Value* value);
+
+// Whether the operator declares that it writes to this input.
+bool writesTo(const Use& use);
+
+// Whether a node strictly between two nodes of one block may write to any tensor.
+bool mayWriteBetween(Node* first, const Node* last);
+
+// Inserts a call of `op` at the graph's insertion point. Omitted arguments take their defaults.
+Node* insertCall(Graph& graph, const std::string& op, const std::vector<NamedValue>& arguments);
+inline Value* insertOp(Graph& graph, const std::string& op, const std::vector<NamedValue>& arguments) {
+  return insertCall(graph, op, arguments)->output();
+}
+
+// Inserts `op` in the place of `node`, with its annotations and source range, and destroys `node`.
+Node* replaceNode(Node* node, const std::string& op, const std::vector<NamedValue>& arguments);
+
+// Appends the inputs of `node` from position `first` on.
+void appendInputs(std::vector<NamedValue>& arguments, Node* node, size_t first);
+
+}  // namespace jitquant::passes

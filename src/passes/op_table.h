@@ -1,0 +1,71 @@
+// One record per op: all that the passes know about it.
+#pragma once
+
+#include "passes/ir.h"
+
+namespace jitquant::passes {
+
+enum class Role : uint8_t {
+  // Multiplies by a weight. Its inputs are (x, weight, bias, ...), and it lowers to
+  // `kernel(x, ..., kernel_prepack(weight, scales, zero_points, bias, ...), epilogue)`.
+  Layer,
+  // Runs in int8 when its neighbours do. Lowers to
+  // `kernel((q, scale, zero_point) per operand, other arguments, epilogue)`.
+  Follower,
+  // Commutes with quantization, so it needs no observer. Runs on uint8 as itself, or as `kernel`.
+  PassThrough,
+  // A pass-through op that can also be the epilogue of the op before it.
+  Clamp,
+  // Reads only the shape.
+  Query,
+  // Has no int8 form. Its record lets it keep a channels-last layout or lose its in-place form.
+  Float,
+};
+
+// How the strides of the float op's result follow from those of its input.
+enum class Layout : uint8_t {
+  Strided,       // in a way that is not modelled, so the op must be given float's own strides
+  Elementwise,   // the first operand's order of dimensions
+  MemoryFormat,  // channels-last if the input is, and otherwise contiguous
+  Contiguous,    // whatever the input's are
+};
+
+struct Bounds {
+  std::optional<double> min, max;
+};
+
+struct OpRecord {
+  const char* op = nullptr;
+  Role role = Role::Float;
+  Layout layout = Layout::Strided;
+  const char* kernel = nullptr;
+  // Whether this overload, with these arguments, is the one described.
+  bool (*accepts)(Node*) = nullptr;
+  // The result may share memory with the first input.
+  bool isView = false;
+  // Layer: the weight's axis of output channels.
+  int64_t channelAxis = 0;
+  // Follower: how many leading inputs are quantized, and how many trailing ones the kernel lacks.
+  size_t operands = 1;
+  size_t droppedArguments = 0;
+  // Follower: its result is much smaller than its input, so int8 pays even before a float op.
+  bool reduces = false;
+  // Clamp: its limits, if they are constants.
+  std::optional<Bounds> (*bounds)(Node*) = nullptr;
+  // Its name as the activation of a dynamic or fp16 layer.
+  const char* activation = nullptr;
+};
+
+// Null for an op, or a form of it, that has no record.
+const OpRecord* findRecord(Node* node);
+
+inline bool hasRole(Node* node, Role role) {
+  const OpRecord* record = findRecord(node);
+  return record != nullptr && record->role == role;
+}
+
+inline Bounds boundsOf(Node* clamp) { return findRecord(clamp)->bounds(clamp).value_or(Bounds{}); }
+
+bool isElementwise(Symbol op);
+
+}  // namespace jitquant::passes

@@ -1,0 +1,56 @@
+// The decisions that the passes leave to their caller.
+#pragma once
+
+#include <functional>
+
+#include "passes/annotations.h"
+#include "passes/modules.h"
+
+namespace jitquant::passes {
+
+// A convolution's kernel size, stride, padding and dilation. Empty for other layers, or if unknown.
+using Window = std::vector<std::vector<int64_t>>;
+
+// Observers are modules. `forward(x)` returns x and notes what it saw; `commit()` keeps those notes
+// when the model's method returns, and `begin()` drops the notes of a call that raised.
+struct ObserverFactory {
+  // Watches the input of the layer at a path, and carries its settings. Empty leaves it in float.
+  std::function<std::optional<Module>(const std::string& path, const std::string& op, const Window&)> layer;
+  // Uses with equal keys share an observer. Empty where activations have no static scales.
+  std::function<std::optional<int64_t>(const std::string& path)> activationKey;
+  std::function<Module(const std::string& path)> activation;
+};
+
+struct Layer {
+  Module observer;
+  at::Tensor weight;
+  std::optional<at::Tensor> bias;
+  int64_t channelAxis = 0;
+  // Empty if calibration gave no static scale for the layer's input.
+  std::optional<QParams> input;
+  // The index of the layer whose result this one alone reads, if at most a clamp about zero stands
+  // between them. A factor of at least 1 per channel can then move from this weight to that one.
+  std::optional<size_t> producer;
+};
+
+struct LayerChoice {
+  Scheme scheme = Scheme::Float;
+  // Why this scheme, where that is not plain from the settings.
+  std::string reason;
+  // int8 or uint8 with a scale and zero point per output channel, or float16 without.
+  std::optional<at::Tensor> weight, scales, zeroPoints, bias;
+  // A dynamic layer's arguments to quantize_rows. The weight and bias already allow for them.
+  bool rotate = false;
+  std::optional<at::Tensor> shift, gain;
+  // Replaces the parameters of a static layer's input.
+  std::optional<QParams> input;
+};
+
+struct Chooser {
+  // Empty if the observer saw nothing that can be quantized.
+  std::function<std::optional<QParams>(const Module& observer)> activation;
+  // One choice for each layer. Layers that return the very same tensors share a packed weight.
+  std::function<std::vector<LayerChoice>(const std::vector<Layer>&)> layers;
+};
+
+}  // namespace jitquant::passes

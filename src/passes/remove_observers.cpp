@@ -1,0 +1,28 @@
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+
+#include <ranges>
+
+#include "passes/passes.h"
+
+namespace jitquant::passes {
+
+void removeObservers(const Module& module, const GraphPtr& graph) {
+  // Backwards, so that a layer's own observer is gone when that of its input looks for its users.
+  const std::vector<Node*> nodes = allNodes(graph);
+  for (Node* call : std::views::reverse(nodes)) {
+    if (call->kind() != prim::CallMethod) continue;
+    const auto observer = findAttribute(module, call->input(0)->node());
+    if (!observer || observer->owner.path != kObservers) continue;
+    if (call->s(c10::attr::name) == "forward") {
+      const bool isLayer = observer->name.starts_with(kLayerObserverPrefix);
+      for (const Use& use : call->output()->uses()) {
+        use.user->s_(isLayer ? key::layerObserver() : key::observer(use.offset), observer->name);
+      }
+      call->output()->replaceAllUsesWith(call->input(1));
+    }
+    call->destroy();
+  }
+  torch::jit::EliminateDeadCode(graph);
+}
+
+}  // namespace jitquant::passes

@@ -1,0 +1,44 @@
+#include <torch/csrc/jit/passes/constant_propagation.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+#include <torch/csrc/jit/passes/lower_tuples.h>
+#include <torch/csrc/jit/passes/peephole.h>
+
+#include "passes/passes.h"
+
+namespace jitquant::passes {
+namespace {
+
+// Idle dropout returns its input itself, though its schema promises a new tensor.
+void removeIdleDropout(const GraphPtr& graph) {
+  for (Node* node : allNodes(graph)) {
+    const std::string op = node->kind().toQualString();
+    if (!op.starts_with("aten::") || op.find("dropout") == std::string::npos) continue;
+    if (node->outputs().size() != 1) continue;
+    if (constantNumber(node->input(2)) == 0.0 || constantNumber(node->input(1)) == 0.0) {
+      node->output()->replaceAllUsesWith(node->input(0));
+      node->destroy();
+    }
+  }
+}
+
+}  // namespace
+
+void simplify(const GraphPtr& graph) {
+  GraphPtr same = graph;  // torch takes the pointer by reference, but never reseats it
+  removeIdleDropout(graph);
+  // Each round can decide branches that hide more constants. torch's passes may report a change for
+  // ever, so progress is measured in nodes.
+  size_t before = 0;
+  size_t after = allNodes(graph).size();
+  do {
+    before = after;
+    torch::jit::LowerSimpleTuples(graph);
+    torch::jit::ConstantPropagation(same, /*ignore_custom_classes=*/true);
+    removeIdleDropout(graph);
+    torch::jit::PeepholeOptimize(graph, /*disable_shape_peepholes=*/true);
+    torch::jit::EliminateDeadCode(graph);
+    after = allNodes(graph).size();
+  } while (after < before);
+}
+
+}  // namespace jitquant::passes
