@@ -1,5 +1,44 @@
 """Quantization of TorchScript models for CPUs."""
 
-import torch  # noqa: F401
+from .api import (
+    convert_dynamic_jit,
+    convert_jit,
+    fuse_conv_bn_jit,
+    isa,
+    prepare_dynamic_jit,
+    prepare_jit,
+    quantize_dynamic_jit,
+    quantize_jit,
+)
+from .qconfig import (
+    QConfig,
+    default_dynamic_qconfig,
+    default_qconfig,
+    float16_dynamic_qconfig,
+    float16_static_qconfig,
+    get_default_qconfig,
+    per_channel_dynamic_qconfig,
+)
+from .torchscript import load, save, script, trace
 
-from . import _C  # noqa: F401
+__all__ = [
+    "QConfig",
+    "convert_dynamic_jit",
+    "convert_jit",
+    "default_dynamic_qconfig",
+    "default_qconfig",
+    "float16_dynamic_qconfig",
+    "float16_static_qconfig",
+    "fuse_conv_bn_jit",
+    "get_default_qconfig",
+    "isa",
+    "load",
+    "per_channel_dynamic_qconfig",
+    "prepare_dynamic_jit",
+    "prepare_jit",
+    "quantize_dynamic_jit",
+    "quantize_jit",
+    "save",
+    "script",
+    "trace",
+]

@@ -1,0 +1,129 @@
+"""Fits a layer to a sample of its input: each method is tried, and kept only if it lowers the error."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from . import _C
+from .weights import QuantizedWeight, round_to_nearest, round_with_feedback, symmetric_scales
+
+ROTATION_BLOCK = 64
+# Fewer rows than this say too little about means and correlations.
+MIN_ROWS = 32
+# Rows on which the ways of rounding an input are compared.
+TRIAL_ROWS = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Rounding:
+    """How a layer's input becomes uint8: with static parameters, or else as `quantize_rows` does it."""
+
+    static: _C.QParams | None = None
+    rotate: bool = False
+    shift: Tensor | None = None
+    gain: Tensor | None = None
+
+    def of_input(self, rows: Tensor) -> Tensor:
+        ops = torch.ops.jitquant
+        if self.static:
+            params = self.static.scale, self.static.zero_point
+            rounded: Tensor = ops.dequantize(ops.quantize(rows, *params), *params)
+        else:
+            rounded = ops.dequantize_rows(*ops.quantize_rows(rows, self.rotate, self.shift, self.gain))
+        return rounded
+
+    def matching(self, matrix: Tensor) -> Tensor:
+        """The weight that gives the same products with the transformed input, but for a constant."""
+        matrix = matrix if self.gain is None else matrix / self.gain
+        return torch.ops.jitquant.rotate(matrix) if self.rotate else matrix  # type: ignore[no-any-return]
+
+
+class Fit(NamedTuple):
+    rounding: Rounding
+    weight: QuantizedWeight
+    # To add to the bias.
+    correction: Tensor | None = None
+
+
+def _by_group(rows: Tensor, matrix: Tensor) -> Tensor:
+    return rows.unflatten(1, (-1, matrix.size(1))).transpose(0, 1)
+
+
+def multiply(rows: Tensor, matrix: Tensor) -> Tensor:
+    """Rows that are several times as long as the matrix's belong to a grouped convolution."""
+    grouped = _by_group(rows, matrix)
+    return (grouped @ matrix.unflatten(0, (len(grouped), -1)).transpose(1, 2)).transpose(0, 1).flatten(1)
+
+
+def _energy(x: Tensor) -> float:
+    return float(torch.linalg.vector_norm(x, dtype=torch.float64)) ** 2
+
+
+class Trials:
+    """Compares ways of rounding one layer's input, with its weight rounded to nearest."""
+
+    def __init__(self, matrix: Tensor, rows: Tensor) -> None:
+        self._matrix = matrix
+        self._rows = rows[:: max(1, len(rows) // TRIAL_ROWS)]
+
+    @functools.cached_property
+    def _exact(self) -> Tensor:
+        return multiply(self._rows, self._matrix)
+
+    def error(self, rounding: Rounding) -> float:
+        weight = round_to_nearest(rounding.matching(self._matrix)).dequantize()
+        errors = multiply(rounding.of_input(self._rows), weight) - self._exact
+        # The bias takes up the mean.
+        return _energy(errors - errors.mean(0) if len(errors) >= MIN_ROWS else errors)
+
+
+def dynamic_roundings(matrix: Tensor, rows: Tensor, may_centre: bool) -> list[Rounding]:
+    """From the cheapest to the dearest. Centring needs the correction of the bias that `fit` makes."""
+    rotations = [False, True] if matrix.size(1) >= ROTATION_BLOCK else [False]
+    roundings = [Rounding(rotate=rotate) for rotate in rotations]
+    if may_centre and len(rows) >= MIN_ROWS:
+        spread, shift = torch.std_mean(rows, 0)
+        # These gains give the least product of the input's and the weight's norms.
+        gain = (_floored(matrix.norm(dim=0)) / _floored(spread)).sqrt()
+        if gain.isfinite().all():
+            roundings.append(Rounding(None, rotations[-1], shift, gain))
+    return roundings
+
+
+def _floored(sizes: Tensor) -> Tensor:
+    """Relative to the typical size. A feature that was quiet in calibration need not stay so."""
+    return (sizes / sizes.median().clamp_min(sizes.mean() / 4)).clamp_min(0.25)
+
+
+def rounding_without_sample(matrix: Tensor) -> Rounding:
+    """Rotation flattens the outliers that trained activations tend to have, so it is the first choice.
+
+    But it turns evenly spread weights into bell-shaped ones, which need coarser scales.
+    """
+    if matrix.size(1) < ROTATION_BLOCK:
+        return Rounding()
+    plain, rotated = (_energy(symmetric_scales(Rounding(rotate=r).matching(matrix))) for r in (False, True))
+    return Rounding(rotate=rotated <= 1.6 * plain)
+
+
+def fit(matrix: Tensor, rows: Tensor, rounding: Rounding) -> Fit:
+    """Round the weight, and correct the bias for the mean error that is left."""
+    target = rounding.matching(matrix)
+    weight = round_to_nearest(target)
+    if len(rows) < MIN_ROWS:
+        return Fit(rounding, weight)
+
+    rounded = rounding.of_input(rows)
+    mean = rounded.mean(0, keepdim=True)
+    centred = rounded - mean
+    held_out, training = centred[::8], centred[torch.arange(len(rows)) % 8 != 0]
+    weight = min(
+        weight,
+        round_with_feedback(target, _by_group(training, matrix)),
+        key=lambda w: _energy(multiply(held_out, w.dequantize() - target)),
+    )
+    correction = multiply(rows.mean(0, keepdim=True), matrix) - multiply(mean, weight.dequantize())
+    return Fit(rounding, weight, correction[0])

@@ -1,0 +1,167 @@
+"""The modules that a prepared model calls to watch its tensors.
+
+They are scripted into the model, so it can be copied or saved between calibration and convert. What
+one sees in a call is kept only if the whole call succeeds: see `ObserverFactory` in the passes.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .qconfig import QConfig, QConfigMap
+from .sample import RowSample
+from .torchscript import script
+
+
+def _is_finite(x: Tensor) -> bool:
+    low, high = torch.aminmax(x)
+    return math.isfinite(float(low)) and math.isfinite(float(high))
+
+
+class RangeObserver(nn.Module):
+    """The least and the greatest value of a tensor."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.low, self.high = math.inf, -math.inf
+        self.pending_low, self.pending_high = math.inf, -math.inf
+
+    @torch.jit.export
+    def begin(self) -> None:
+        self.pending_low, self.pending_high = self.low, self.high
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.numel() > 0:
+            low, high = -math.inf, math.inf  # what cannot be quantized has no finite range
+            if x.dtype == torch.float32 and _is_finite(x.detach()):
+                least, greatest = torch.aminmax(x.detach())
+                low, high = float(least), float(greatest)
+            self.pending_low, self.pending_high = min(self.pending_low, low), max(self.pending_high, high)
+        return x
+
+    @torch.jit.export
+    def commit(self) -> None:
+        self.low, self.high = self.pending_low, self.pending_high
+
+
+class DelegatingObserver(nn.Module):
+    """Hands the tensors of each successful call to a `torch.ao` observer."""
+
+    pending: list[Tensor]
+
+    def __init__(self, delegate: nn.Module) -> None:
+        super().__init__()
+        self.delegate = delegate
+        self.pending = []
+        self.was_reached, self.is_usable = False, True
+
+    @torch.jit.export
+    def begin(self) -> None:
+        self.pending.clear()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.numel() > 0:
+            self.pending.append(x.detach().clone())
+        return x
+
+    @torch.jit.export
+    def commit(self) -> None:
+        for x in self.pending:
+            self.was_reached = True
+            self.is_usable = self.is_usable and x.dtype == torch.float32 and _is_finite(x)
+            if self.is_usable:
+                self.delegate(x)
+        self.pending.clear()
+
+
+class LayerObserver(nn.Module):
+    """A layer's settings, the range of each of its input channels, and a sample of what it multiplies."""
+
+    def __init__(self, path: str, op: str, window: list[list[int]], qconfig: QConfig) -> None:
+        super().__init__()
+        self.path, self.op = path, op
+        self.qconfig_key = repr(qconfig)
+        self.is_fp16 = qconfig.dtype == torch.float16
+        self.activations: str = qconfig.activations
+        self.needs_calibration = qconfig.needs_calibration
+        self.has_own_scales = qconfig.activation is None and qconfig.weight is None
+        self.weight_observer = _plain_observer(qconfig.weight()) if qconfig.weight else None
+        self.takes_sample = self.has_own_scales and (op == "linear" or bool(window))
+        self.sample = RowSample(window)
+        self.channel_dim = -1 - len(window[0]) if window else -1
+        self.was_reached = self.pending_reached = False
+        self.was_calibrated = self.pending_empty = False
+        self.lows = self.pending_lows = self.highs = self.pending_highs = torch.zeros(())
+
+    @torch.jit.export
+    def begin(self) -> None:
+        self.pending_reached, self.pending_lows, self.pending_highs = self.was_reached, self.lows, self.highs
+        self.pending_empty = False
+        self.sample.begin()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.numel() == 0:
+            self.pending_empty = True
+        else:
+            self.pending_reached = True
+            if self.needs_calibration and x.dtype == torch.float32:
+                self._observe(x.detach())
+        return x
+
+    def _observe(self, x: Tensor) -> None:
+        if not _is_finite(x):
+            raise ValueError(
+                f"the input of {self.op} layer '{self.path}' holds NaN or inf, so this batch was not used"
+                " for calibration. Check the data, or give the layer a dynamic qconfig or None."
+            )
+        if self.takes_sample:
+            self.sample(x)
+        if self.takes_sample and self.op != "linear":
+            others = [dim for dim in range(-x.dim(), 0)]
+            others.remove(self.channel_dim)
+            lows, highs = x.amin(others), x.amax(others)
+            # With the wrong number of channels, the layer itself is about to raise.
+            if self.pending_lows.numel() in [1, lows.numel()]:
+                self.pending_lows = torch.minimum(self.pending_lows, lows)
+                self.pending_highs = torch.maximum(self.pending_highs, highs)
+
+    @torch.jit.export
+    def commit(self) -> None:
+        self.was_reached, self.lows, self.highs = self.pending_reached, self.pending_lows, self.pending_highs
+        # A call that took another branch counts as calibration. An empty batch does not.
+        self.was_calibrated = self.was_calibrated or self.was_reached or not self.pending_empty
+        self.sample.commit()
+
+
+def _plain_observer(module: nn.Module) -> nn.Module:
+    """A fake quantizer stands for the observer in it."""
+    return getattr(module, "activation_post_process", module)
+
+
+class ObserverFactory:
+    """Answers the prepare pass's requests for observers."""
+
+    def __init__(self, qconfigs: QConfigMap) -> None:
+        self._qconfigs = qconfigs
+        self._keys: dict[object, int] = {}
+
+    def layer(self, path: str, op: str, window: list[list[int]]) -> Any:
+        qconfig = self._qconfigs[path]
+        return script(LayerObserver(path, op, window, qconfig).eval())._c if qconfig else None
+
+    def activation_key(self, path: str) -> int | None:
+        qconfig = self._qconfigs[path]
+        if not qconfig or not qconfig.needs_calibration:
+            return None
+        # Two calls of with_args make equal factories that do not compare equal.
+        made = repr(qconfig.activation)
+        return self._keys.setdefault(made, len(self._keys))
+
+    def activation(self, path: str) -> Any:
+        qconfig = self._qconfigs[path]
+        factory = qconfig.activation if qconfig else None
+        return script(
+            (DelegatingObserver(_plain_observer(factory())) if factory else RangeObserver()).eval()
+        )._c

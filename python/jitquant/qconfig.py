@@ -1,0 +1,129 @@
+"""Settings for a part of a model, and their lookup by module path."""
+
+import dataclasses
+import difflib
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal
+
+import torch
+
+Activations = Literal["auto", "static", "dynamic"]
+ObserverFactory = Callable[[], torch.nn.Module]
+
+
+@dataclasses.dataclass(frozen=True)
+class QConfig:
+    """How to quantize a part of a model.
+
+    Attributes:
+        activation: Makes a `torch.ao` observer that chooses static scales instead of jitquant.
+        weight: Makes a `torch.ao` observer that chooses the weights' scales instead of jitquant.
+        dtype: `torch.int8` or `torch.float16`.
+        activations: "static" scales come from calibration, and "dynamic" ones from each row of each
+            input. "auto" picks for each layer. With float16, "static" rounds activations too.
+    """
+
+    activation: ObserverFactory | None = None
+    weight: ObserverFactory | None = None
+    dtype: torch.dtype = dataclasses.field(default=torch.int8, kw_only=True)
+    activations: Activations = dataclasses.field(default="auto", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.dtype not in (torch.int8, torch.float16):
+            raise ValueError(f"QConfig dtype must be torch.int8 or torch.float16, not {self.dtype!r}")
+        if self.activations not in ("auto", "static", "dynamic"):
+            raise ValueError(
+                f"QConfig activations must be 'auto', 'static' or 'dynamic', not {self.activations!r}"
+            )
+        for name in ("activation", "weight"):
+            factory = getattr(self, name)
+            if factory is not None and (isinstance(factory, torch.nn.Module) or not callable(factory)):
+                raise TypeError(
+                    f"QConfig {name} must make observers, as MinMaxObserver or MinMaxObserver.with_args(...)"
+                    f" do, but it is a {type(factory).__name__}"
+                )
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.dtype == torch.int8 and self.activations != "dynamic"
+
+
+default_qconfig = QConfig()
+default_dynamic_qconfig = QConfig(activations="dynamic")
+per_channel_dynamic_qconfig = default_dynamic_qconfig
+float16_dynamic_qconfig = QConfig(dtype=torch.float16, activations="dynamic")
+float16_static_qconfig = QConfig(dtype=torch.float16, activations="static")
+
+_BACKENDS = ("x86", "fbgemm", "onednn", "qnnpack")
+
+
+def get_default_qconfig(backend: str = "x86", version: int = 0) -> QConfig:
+    """Return `default_qconfig` for any of torch's backends: one converted model serves every CPU."""
+    if backend not in _BACKENDS:
+        raise ValueError(f"unknown backend {backend!r}: choose one of {', '.join(_BACKENDS)}")
+    if version != 0:
+        raise ValueError(f"unknown qconfig version {version!r}: the only one is 0")
+    return default_qconfig
+
+
+def _from_observers(activation: ObserverFactory | None, weight: ObserverFactory | None) -> QConfig:
+    """Read what a pair of `torch.ao` observers states through its dtype and is_dynamic."""
+    watcher = activation() if activation else None
+    dtype = getattr(watcher, "dtype", torch.quint8)
+    is_dynamic = getattr(watcher, "is_dynamic", False) or dtype == torch.float32
+    if weight and getattr(weight(), "dtype", None) == torch.float16:
+        return (
+            float16_static_qconfig if dtype == torch.float16 and not is_dynamic else float16_dynamic_qconfig
+        )
+    if is_dynamic or dtype == torch.float16:
+        return QConfig(None, weight, activations="dynamic")
+    return QConfig(activation, weight, activations="static" if activation else "auto")
+
+
+def _normalize(path: str, qconfig: Any) -> QConfig | None:
+    if qconfig is None:
+        return None
+    if isinstance(qconfig, QConfig) and (qconfig.dtype, qconfig.activations) != (torch.int8, "auto"):
+        return qconfig
+    if not (hasattr(qconfig, "activation") and hasattr(qconfig, "weight")):
+        raise TypeError(f"qconfig_dict[{path!r}] must be a QConfig or None, not a {type(qconfig).__name__}")
+    if isinstance(qconfig, QConfig) and not (qconfig.activation or qconfig.weight):
+        return qconfig
+    return _from_observers(qconfig.activation, qconfig.weight)
+
+
+def _unknown_path(path: str, known: Collection[str]) -> ValueError:
+    message = f"qconfig_dict names {path!r}, which is not a submodule of the model."
+    if not any(known):
+        return ValueError(
+            f"{message} It has none: freezing removes them. Pass the model as it was before freezing,"
+            " or set '' alone."
+        )
+    nearest = difflib.get_close_matches(path, [name for name in known if name], cutoff=0)
+    return ValueError(f"{message} The nearest are {', '.join(map(repr, nearest))}.")
+
+
+class QConfigMap:
+    """A checked `qconfig_dict`. The longest path that holds a module gives its settings."""
+
+    def __init__(self, qconfig_dict: Mapping[str, Any], known_paths: Collection[str], dynamic: bool) -> None:
+        if not isinstance(qconfig_dict, Mapping):
+            raise TypeError(
+                "qconfig_dict must map module paths to QConfigs, as {'': default_qconfig} does,"
+                f" but it is a {type(qconfig_dict).__name__}"
+            )
+        self._by_path: dict[str, QConfig | None] = {}
+        for path, given in qconfig_dict.items():
+            if not isinstance(path, str):
+                raise ValueError(f"the keys of qconfig_dict must be module paths, but one is {path!r}")
+            if path not in known_paths:
+                raise _unknown_path(path, known_paths)
+            qconfig = _normalize(path, given)
+            if dynamic and qconfig and qconfig.needs_calibration:
+                qconfig = dataclasses.replace(qconfig, activation=None, activations="dynamic")
+            self._by_path[path] = qconfig
+
+    def __getitem__(self, path: str) -> QConfig | None:
+        while path and path not in self._by_path:
+            path = path.rpartition(".")[0]
+        return self._by_path.get(path)

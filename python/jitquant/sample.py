@@ -1,0 +1,68 @@
+"""A bounded, evenly spread sample of the rows that a layer multiplies by its weight."""
+
+import torch
+from torch import Tensor, nn
+
+SAMPLE_ROWS = 1024
+
+
+class RowSample(nn.Module):
+    """Rows of a linear layer's input, or patches of a convolution's, in the order of a weight's row.
+
+    Each row that passes gets a rank in [0, 1), and those of least rank stay. Ranks step by the golden
+    ratio, so the choice is even and repeatable, and leaves torch's random state alone.
+    """
+
+    window: list[list[int]]
+    rows: list[Tensor]
+    ranks: list[Tensor]
+
+    def __init__(self, window: list[list[int]]) -> None:
+        super().__init__()
+        self.window = window
+        self.max_rows = SAMPLE_ROWS
+        self.rows, self.ranks = [], []
+        self.max_rank = 1.0
+        self.seen = self.committed_seen = self.committed_chunks = 0
+
+    @torch.jit.export
+    def begin(self) -> None:
+        self.seen = self.committed_seen
+        self.rows, self.ranks = self.rows[: self.committed_chunks], self.ranks[: self.committed_chunks]
+
+    def forward(self, x: Tensor) -> None:
+        spatial = len(self.window[0]) if len(self.window) > 0 else 0
+        patches = self._patches(x, spatial) if spatial > 0 else x.reshape(-1, x.size(-1))
+        positions = patches.shape[: spatial + 1]
+        count = 1
+        for size in positions:
+            count *= size
+        ranks = (torch.arange(self.seen, self.seen + count, dtype=torch.float64) * 0.6180339887498949).frac()
+        self.seen += count
+        # Without this bound a large first batch would be kept whole.
+        chosen = (ranks < min(self.max_rank, 2 * self.max_rows / max(self.seen, 1))).nonzero()[:, 0]
+        if len(chosen) > 0:
+            self.ranks.append(ranks[chosen])
+            index: list[Tensor | None] = []
+            for size in positions[::-1]:
+                index.insert(0, chosen % size)
+                chosen = chosen // size
+            self.rows.append(torch.ops.aten.index(patches, index).flatten(1).to(torch.bfloat16))
+
+    def _patches(self, x: Tensor, spatial: int) -> Tensor:
+        """A view of shape [batch, *positions, channels, *taps]."""
+        kernel, stride, padding, dilation = self.window
+        if x.dim() == spatial + 1:
+            x = x.unsqueeze(0)
+        if max(padding) > 0:
+            x = torch.constant_pad_nd(x, [padding[spatial - 1 - i // 2] for i in range(2 * spatial)])
+        for i in range(spatial):
+            x = x.unfold(2 + i, dilation[i] * (kernel[i] - 1) + 1, stride[i])[..., :: dilation[i]]
+        return x.movedim(1, spatial + 1)
+
+    @torch.jit.export
+    def commit(self) -> None:
+        if sum([len(ranks) for ranks in self.ranks]) > self.max_rows * 5 // 4:
+            ranks, kept = torch.cat(self.ranks).topk(self.max_rows, largest=False)
+            self.rows, self.ranks, self.max_rank = [torch.cat(self.rows)[kept]], [ranks], float(ranks[-1])
+        self.committed_seen, self.committed_chunks = self.seen, len(self.rows)

@@ -1,0 +1,137 @@
+"""The choice of each layer's scheme and quantized weight, from its settings and from calibration."""
+
+import collections
+from collections.abc import Hashable
+
+import torch
+from torch import Tensor
+
+from . import _C
+from .equalization import choose_gains, divide_columns
+from .fitting import Fit, Rounding, Trials, dynamic_roundings, fit, rounding_without_sample
+from .weights import round_as_observed, round_to_nearest
+
+FP16_MAX = torch.finfo(torch.float16).max
+# A way of rounding that costs more at run time must cut the squared error to this share.
+REQUIRED_GAIN = 0.85
+NEVER_REACHED = "calibration never reached it"
+
+
+def _why_float(layer: _C.Layer) -> str | None:
+    settings = layer.observer
+    if not all(x is None or x.abs().max().isfinite() for x in (layer.weight, layer.bias)):
+        return "its weight or bias holds NaN or inf"
+    if settings.op.startswith("conv") and not layer.input:
+        return NEVER_REACHED if settings.needs_calibration else "only static int8 covers convolutions"
+    return None
+
+
+def _fp16_choice(layer: _C.Layer) -> _C.LayerChoice:
+    scheme = _C.Scheme.FP16_STATIC if layer.observer.activations == "static" else _C.Scheme.FP16
+    return _C.LayerChoice(scheme, weight=layer.weight.clamp(-FP16_MAX, FP16_MAX).half(), bias=layer.bias)
+
+
+class Int8Layer:
+    """A weight, and the layers that use it with the same settings. They get one packed weight."""
+
+    def __init__(self, sites: list[_C.Layer]) -> None:
+        self.sites = sites
+        self.layer = sites[0]
+        self.settings = self.layer.observer
+        self.input_gains: Tensor | None = None
+        self.output_gains: Tensor | None = None
+
+    def _matrix(self) -> Tensor:
+        return self.layer.weight.movedim(self.layer.channel_axis, 0).flatten(1)
+
+    def _rows(self) -> Tensor | None:
+        samples = [site.observer.sample for site in self.sites]
+        chunks = [chunk for sample in samples for chunk in sample.rows[: sample.committed_chunks]]
+        return torch.cat(chunks).float() if chunks else None
+
+    def can_equalize(self) -> bool:
+        return len(self.sites) == 1 and self.settings.takes_sample and self.settings.op != "linear"
+
+    def equalize_with(self, producer: "Int8Layer") -> None:
+        rows, params = self._rows(), self.layer.input
+        if rows is not None and params:
+            gains = choose_gains(self._matrix(), rows, self.settings.lows, self.settings.highs, params)
+            self.input_gains = producer.output_gains = gains
+
+    def _rounding(self, matrix: Tensor, rows: Tensor | None) -> Rounding:
+        static = [Rounding(self.layer.input)] if self.layer.input else []
+        if static and (self.settings.op != "linear" or self.settings.activations == "static"):
+            return static[0]
+        if self.settings.op != "linear" or self.settings.weight_observer is not None:
+            return Rounding()
+        if rows is None:
+            return rounding_without_sample(matrix)
+        trials = Trials(matrix, rows)
+        has_one_site = len(self.sites) == 1
+        candidates = (static if has_one_site else []) + dynamic_roundings(matrix, rows, has_one_site)
+        costs = [trials.error(rounding) / REQUIRED_GAIN**rank for rank, rounding in enumerate(candidates)]
+        return candidates[costs.index(min(costs))]
+
+    def _fit(self) -> Fit:
+        matrix, rows = self._matrix(), self._rows()
+        if self.input_gains is not None and rows is not None:
+            taps = rows.size(1) // len(self.input_gains)
+            matrix = divide_columns(matrix, self.input_gains, taps)
+            rows = rows * self.input_gains.repeat_interleave(taps)
+        rounding = self._rounding(matrix, rows)
+        if self.settings.weight_observer is not None:
+            return Fit(rounding, round_as_observed(self.settings.weight_observer, matrix))
+        # The mean error at one site says nothing of that at another, whose input may be far smaller.
+        if rows is None or len(self.sites) > 1:
+            return Fit(rounding, round_to_nearest(rounding.matching(matrix)))
+        return fit(matrix, rows, rounding)
+
+    def choice(self) -> _C.LayerChoice:
+        rounding, weight, correction = self._fit()
+        scales, bias = weight.scales, self.layer.bias
+        if correction is not None:
+            bias = correction if bias is None else bias + correction
+        if self.output_gains is not None:
+            scales, bias = scales * self.output_gains, None if bias is None else bias * self.output_gains
+        axis = self.layer.channel_axis
+        values = weight.values.reshape(self.layer.weight.movedim(axis, 0).shape).movedim(0, axis).contiguous()
+        return _C.LayerChoice(
+            _C.Scheme.STATIC if rounding.static else _C.Scheme.DYNAMIC,
+            NEVER_REACHED if self.settings.needs_calibration and not self.settings.was_reached else "",
+            values,
+            scales,
+            weight.zero_points,
+            bias,
+            rounding.rotate,
+            rounding.shift,
+            rounding.gain,
+        )
+
+
+def _identity(layer: _C.Layer) -> Hashable:
+    """Equal for layers that can share one quantized weight."""
+    tensors = [(x.data_ptr(), x.shape, x.stride()) for x in (layer.weight, layer.bias) if x is not None]
+    return (*tensors, layer.observer.op, layer.observer.qconfig_key, layer.input is None)
+
+
+def choose_layers(layers: list[_C.Layer]) -> list[_C.LayerChoice]:
+    sharing: dict[Hashable, list[int]] = collections.defaultdict(list)
+    for index, layer in enumerate(layers):
+        sharing[_identity(layer)].append(index)
+
+    choices: dict[int, _C.LayerChoice] = {}
+    int8: dict[int, Int8Layer] = {}
+    for first, *others in sharing.values():
+        if reason := _why_float(layers[first]):
+            choices[first] = _C.LayerChoice(_C.Scheme.FLOAT, reason)
+        elif layers[first].observer.is_fp16:
+            choices[first] = _fp16_choice(layers[first])
+        else:
+            int8[first] = Int8Layer([layers[index] for index in (first, *others)])
+
+    for consumer in int8.values():
+        producer = int8.get(consumer.layer.producer) if consumer.layer.producer is not None else None
+        if producer and producer.can_equalize() and consumer.can_equalize():
+            consumer.equalize_with(producer)
+    choices |= {index: layer.choice() for index, layer in int8.items()}
+    return [choices[sharing[_identity(layer)][0]] for layer in layers]

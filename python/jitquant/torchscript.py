@@ -1,0 +1,46 @@
+"""The one place that names torch's TorchScript entry points, which newer releases hide."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from torch.jit import _recursive, _script, _serialization, _trace
+
+ScriptModule = _script.ScriptModule
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _without_deprecation_warning(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=r"`torch\.jit\.\w+` is (deprecated|not supported)")
+            return function(*args, **kwargs)
+
+    return call
+
+
+trace = _without_deprecation_warning(_trace.trace)
+save = _without_deprecation_warning(_serialization.save)
+load = _without_deprecation_warning(_serialization.load)
+
+
+@_without_deprecation_warning
+def script(obj: Any, *args: Any, **kwargs: Any) -> Any:
+    """Compile a module, function or class, as `torch.jit.script` does."""
+    # A class finds the names that it uses in the frame of its caller, which is two further up.
+    return _script.script(obj, *args, **{"_frames_up": 2, **kwargs})
+
+
+def wrap(compiled: Any, into: ScriptModule | None = None) -> ScriptModule:
+    """Give a C++ module a Python face: a new one, or that of `into`."""
+    module: ScriptModule = _recursive.wrap_cpp_module(compiled)
+    if into is None:
+        return module
+    # Whatever `into` cached of its old methods must go, and a traced module is only a proxy.
+    object.__setattr__(into, "__class__", type(module))
+    object.__setattr__(into, "__dict__", module.__dict__)
+    return into

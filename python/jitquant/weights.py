@@ -1,0 +1,93 @@
+"""Rounding of weight matrices to integers. A matrix has one row for each output channel."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .scales import MIN_SCALE
+
+# Rounding errors are made up for within blocks of this many columns. The sample is several times
+# larger, so their correlations are well estimated, and the work stays linear in the weight's size.
+BLOCK = 128
+# Within a block, errors reach later panels by one matrix product instead of column by column.
+PANEL = 16
+# Shrinks the correlations, so that the rounding does not fit the sample's noise.
+DAMPING = 0.05
+
+
+class QuantizedWeight(NamedTuple):
+    """A matrix of integers, with a scale and a zero point for each row."""
+
+    values: Tensor
+    scales: Tensor
+    zero_points: Tensor
+
+    def dequantize(self) -> Tensor:
+        return self.values.float().sub_(self.zero_points[:, None]).mul_(self.scales[:, None])
+
+
+def symmetric_scales(matrix: Tensor) -> Tensor:
+    return (matrix.abs().amax(1) / 127).clamp_min(MIN_SCALE)
+
+
+def _symmetric(levels: Tensor, scales: Tensor) -> QuantizedWeight:
+    return QuantizedWeight(levels.to(torch.int8), scales, torch.zeros(len(scales), dtype=torch.int32))
+
+
+def round_to_nearest(matrix: Tensor) -> QuantizedWeight:
+    scales = symmetric_scales(matrix)
+    return _symmetric((matrix / scales[:, None]).round_(), scales)
+
+
+def round_as_observed(observer: Any, matrix: Tensor) -> QuantizedWeight:
+    """As a scripted `torch.ao` observer says."""
+    observer = observer.__deepcopy__({})
+    observer.forward(matrix)
+    scales, zero_points = (x.expand(len(matrix)).contiguous() for x in observer.calculate_qparams())
+    levels = ((matrix / scales[:, None]).round_() + zero_points[:, None]).clamp_(
+        observer.quant_min, observer.quant_max
+    )
+    dtype = torch.int8 if observer.quant_min < 0 else torch.uint8
+    return QuantizedWeight(levels.to(dtype), scales.float(), zero_points.int())
+
+
+def _in_blocks(x: Tensor, width: int) -> Tensor:
+    """[groups, n, columns] as [groups * blocks, width, n], with zeros after the last column."""
+    return F.pad(x, (0, -x.size(2) % width)).transpose(1, 2).reshape(-1, width, x.size(1)).contiguous()
+
+
+def _feedback(columns: Tensor) -> Tensor:
+    """[block, i, j]: how much of the error in column j is added to a later column i."""
+    columns = columns / columns.abs().amax((1, 2), keepdim=True).clamp_min(MIN_SCALE)
+    covariance = (columns @ columns.transpose(1, 2)).double()
+    variances = covariance.diagonal(dim1=1, dim2=2)
+    variances += DAMPING * variances + 1e-3 * variances.mean(1, keepdim=True) + 1e-12
+    # covariance = U D U' with U upper triangular is a Cholesky factorization read backwards.
+    upper = torch.linalg.cholesky(covariance.flip(1, 2)).flip(1, 2)
+    return (upper / upper.diagonal(dim1=1, dim2=2)[:, None, :]).transpose(1, 2).float().contiguous()
+
+
+def round_with_feedback(matrix: Tensor, rows: Tensor) -> QuantizedWeight:
+    """Round column by column, so that later columns make up for the errors of earlier ones.
+
+    `rows` is a centred sample of the layer's input, [groups, n, columns]. This is the GPTQ method
+    (Frantar et al., 2022), in its LDL form.
+    """
+    scales = symmetric_scales(matrix)
+    groups, _, columns = rows.shape
+    blocks = -(-columns // BLOCK)
+    width = -(-columns // blocks)
+    feedback = _feedback(_in_blocks(rows, width))
+    errors = _in_blocks((matrix / scales[:, None]).unflatten(0, (groups, -1)), width)
+    levels = errors.clone()
+    for start in range(0, width, PANEL):
+        end = min(start + PANEL, width)
+        levels[:, start:end] += feedback[:, start:end, :start] @ errors[:, :start]
+        for i in range(start, end):
+            level = levels[:, i : i + 1]
+            level += feedback[:, i : i + 1, start:i] @ errors[:, start:i]
+            errors[:, i : i + 1] -= level.round_().clamp_(-127, 127)
+    levels = levels.to(torch.int8).view(groups, blocks * width, -1)[:, :columns]
+    return _symmetric(levels.transpose(1, 2).reshape(matrix.shape), scales)

@@ -1,0 +1,33 @@
+import os
+
+import pytest
+import torch
+
+import jitquant
+from agreement import STATIC, assert_same_behaviour, compiled, quantized, reloaded
+from random_models import SHAPE, random_model
+
+# JITQUANT_RANDOM_MODELS=5000 runs the long form.
+COUNT = int(os.environ.get("JITQUANT_RANDOM_MODELS", "60"))
+# Each with the least agreement that rounding explains. Real faults land near 0 dB.
+MODES = [
+    (STATIC, 17),
+    (jitquant.default_qconfig, 17),
+    (STATIC, 17),
+    (jitquant.default_dynamic_qconfig, 22),
+    (jitquant.float16_dynamic_qconfig, 45),
+]
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_a_random_model_behaves_as_in_float(seed, tmp_path):
+    model = random_model(seed, tmp_path)
+    qconfig, min_db = MODES[seed % len(MODES)]
+    x = torch.randn(16, *SHAPE)
+    if seed % 3 == 0:
+        x = x.contiguous(memory_format=torch.channels_last)
+    calls = [(x, True, 2), (x, False, 1)]
+    converted = reloaded(quantized(compiled(model), *calls, qconfigs={"": qconfig}))
+    for call in calls:
+        assert_same_behaviour(model, converted, *call, min_db=min_db)
