@@ -38,7 +38,7 @@ void convolveDepthwise(const ConvArgs& args, const DepthwiseWeights& weights);
 
 // A 3x3 window that slides along the rows of unpadded images, so that each column of the input is
 // interleaved once. A group of taps is a column of the window. Weight zero points must be zero,
-// and the epilogue must write bytes and have no residual.
+// and the epilogue must be plain.
 struct SlidingDepthwiseArgs {
   struct Axis {
     int64_t input = 0;

@@ -20,6 +20,9 @@ struct Epilogue {
   // In the output's units. For bytes they are whole numbers in [0, 255].
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
+  // Set for the case that kernels give a faster loop: the output is bytes, there is no residual,
+  // and no value can reach 2^31 before it is clamped.
+  bool plain = false;
 };
 
 }  // namespace jitquant::kernels

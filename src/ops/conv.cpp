@@ -30,11 +30,10 @@ struct DirectConv {
 
   at::Tensor run() const {
     const at::DimVector sizes = shape.with(weight.columns(), outputExtents());
-    return call.run(sizes, channelsLastStrides(sizes, shape.channelDim),
+    return call.run(sizes, channelsLastStrides(sizes, shape.channelDim), weight.largestOutput(call.xScale),
                     [&](const kernels::Epilogue& epilogue, float inputScale) {
-                      const bool plain =
-                          epilogue.bytes && !epilogue.residualBytes && !epilogue.residualFloats;
-                      weight.slides() && plain ? slide(epilogue, inputScale) : gather(epilogue, inputScale);
+                      weight.slides() && epilogue.plain ? slide(epilogue, inputScale)
+                                                        : gather(epilogue, inputScale);
                     });
   }
 

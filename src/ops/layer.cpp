@@ -38,11 +38,13 @@ LayerCall::LayerCall(const char* op, const at::Tensor& x, double xScale, int64_t
   checkTensor(op, "x", x, {at::kByte, at::kFloat});
 }
 
-at::Tensor LayerCall::run(at::IntArrayRef sizes, at::IntArrayRef strides, Compute compute) const {
+at::Tensor LayerCall::run(at::IntArrayRef sizes, at::IntArrayRef strides, double largestOutput,
+                          Compute compute) const {
   const bool fused = !residual || canFuse(*residual, sizes);
   const OutputFormat direct = fused ? format : OutputFormat();
   at::Tensor output = emptyStrided(sizes, strides, direct.dtype());
   kernels::Epilogue epilogue = direct.epilogue(output);
+  epilogue.plain = epilogue.bytes && !residual && largestOutput * epilogue.inverseScale < 2e9;
   at::Tensor addend;
   if (residual && fused) {
     addend = laidOutAs(*residual, strides);

@@ -25,7 +25,7 @@ struct LayerCall {
 
   // Fills a dense output through the epilogue. `inputScale` is xScale in the output's units.
   using Compute = c10::function_ref<void(const kernels::Epilogue& epilogue, float inputScale)>;
-  at::Tensor run(at::IntArrayRef sizes, at::IntArrayRef strides, Compute compute) const;
+  at::Tensor run(at::IntArrayRef sizes, at::IntArrayRef strides, double largestOutput, Compute compute) const;
   // For a layer that cannot fuse the residual: adds it to the float result, clamps and quantizes.
   at::Tensor finish(const at::Tensor& result) const;
 

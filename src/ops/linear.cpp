@@ -80,7 +80,7 @@ at::Tensor linear(const at::Tensor& x, double xScale, int64_t xZeroPoint,
               weight->inFeatures(), " features in its last dimension, but its shape is ", x.sizes());
   at::DimVector sizes(x.sizes());
   sizes.back() = weight->outFeatures();
-  at::Tensor output = call.run(sizes, c10::contiguous_strides(sizes),
+  at::Tensor output = call.run(sizes, c10::contiguous_strides(sizes), weight->largestOutput(call.xScale),
                                [&](const kernels::Epilogue& epilogue, float inputScale) {
                                  multiplyRows(call, *weight, epilogue, inputScale);
                                });

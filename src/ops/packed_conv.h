@@ -17,6 +17,7 @@ class PackedConv : public torch::CustomClassHolder {
 
   const ConvGeometry& geometry() const { return geometry_; }
   int64_t columns() const { return columns_.count(); }
+  double largestOutput(float inputScale) const { return columns_.largestOutput(inputScale); }
   // How the kernels go through a window.
   const kernels::DepthLayout& layout() const { return layout_; }
 

@@ -99,6 +99,8 @@ void WeightColumns::summarize(const at::Tensor& signedValues) {
   for (int64_t column = 0; column < count_; ++column) {
     const auto summary = kernels::summarizeColumn(values + column * length, length, zeroPoint(column));
     sums_[column] = summary.sum;
+    largestSum_ = std::max(largestSum_, 255. * 255. * static_cast<double>(length) * scales_[column]);
+    largestBias_ = std::max<double>(largestBias_, std::abs(bias_[column]));
     mayOverflow_ = mayOverflow_ || summary.mayOverflow;
   }
 }

@@ -51,6 +51,8 @@ class WeightColumns {
   int64_t count() const { return count_; }
   int8_t zeroPoint(int64_t column) const { return static_cast<int8_t>(zeroPoints_[column]); }
   bool mayOverflow() const { return mayOverflow_; }
+  // A bound on the magnitude of the layer's output.
+  double largestOutput(float inputScale) const { return largestSum_ * inputScale + largestBias_; }
   kernels::ColumnParameters from(int64_t column) const;
 
  private:
@@ -61,6 +63,8 @@ class WeightColumns {
   std::vector<float> bias_;
   std::vector<int32_t> zeroPoints_;
   std::vector<int32_t> sums_;
+  double largestSum_ = 0;  // times its column's scale
+  double largestBias_ = 0;
   bool symmetric_ = true;
   bool mayOverflow_ = false;
 };

@@ -10,39 +10,105 @@ using namespace JITQUANT_SET;
 
 namespace {
 
-struct LayerStore {
-  Writer writer;
-  ColumnParameters columns;
-  float inputScale;
-  int64_t outputStart;
-  int64_t outputStride;
-
-  template <int kRows, int kVectors>
-  JITQUANT_INLINE void operator()(int64_t row, int64_t column, int count,
-                                  F32 (&sums)[kRows][kVectors]) const {
+template <int kVectors>
+struct PanelScaling {
+  JITQUANT_INLINE PanelScaling(const ConvArgs& args, const ColumnParameters& columns, int64_t column) {
     JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const ColumnScaling scaling = writer.scaling(columns, column + v * kLanes, inputScale);
-      JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = scaling(sums[r][v]);
-    }
-    // Copies, which the stores below cannot be suspected of changing.
-    const Writer out = writer;
-    const int64_t stride = outputStride;
-    const int64_t index = outputStart + row * stride + column;
-    if (out.isPlain()) {
-      JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
-        storePartial(out.bytes() + index + r * stride, out.toBytes(sums[r]), count);
-      }
-    } else {
-      JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) out.write(index + r * stride, sums[r], count);
+      vectors[v] = ColumnScaling::of(columns, column + v * kLanes, args.inputScale, args.epilogue);
     }
   }
+
+  JITQUANT_INLINE void apply(F32 (&sums)[kVectors]) const {
+    JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = vectors[v](sums[v]);
+  }
+
+  ColumnScaling vectors[kVectors];
+};
+
+template <int kVectors>
+struct PlainStore {
+  JITQUANT_INLINE PlainStore(const ConvArgs& args, const ColumnParameters& columns, int64_t column, int count)
+      : scaling(args, columns, column),
+        round(args.epilogue),
+        output(args.epilogue.bytes + args.outputStart + column),
+        stride(args.outputStride),
+        count(count) {}
+
+  template <int kRows>
+  JITQUANT_INLINE void operator()(int64_t row, int64_t /*column*/, int /*count*/,
+                                  F32 (&sums)[kRows][kVectors]) const {
+    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) scaling.apply(sums[r]);
+    uint8_t* target = output + row * stride;
+    // Narrow rows that follow each other in memory share a register and a store.
+    if constexpr (4 % kVectors == 0 && kRows * kVectors % 4 == 0 && kVectors < 4) {
+      if (stride == int64_t{kVectors} * kLanes && count == stride) {
+        JITQUANT_UNROLL for (int first = 0; first < kRows * kVectors; first += 4) {
+          F32 four[4];
+          JITQUANT_UNROLL for (int i = 0; i < 4; ++i) four[i] = sums[(first + i) / kVectors][i % kVectors];
+          store(target + int64_t{first} * kLanes, round(four));
+        }
+        return;
+      }
+    }
+    if (count == kVectors * kLanes) {
+      storeRows(target, sums, kVectors * kLanes);
+    } else {
+      storeRows(target, sums, count);
+    }
+  }
+
+  template <int kRows>
+  JITQUANT_INLINE void storeRows(uint8_t* target, F32 (&values)[kRows][kVectors], int bytes) const {
+    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r, target += stride)
+        storePartial(target, round(values[r]), bytes);
+  }
+
+  PanelScaling<kVectors> scaling;
+  PlainRounder round;
+  uint8_t* output;
+  int64_t stride;
+  int count;
+};
+
+template <int kVectors>
+struct GeneralStore {
+  JITQUANT_INLINE GeneralStore(const ConvArgs& args, const ColumnParameters& columns, int64_t column,
+                               int /*count*/)
+      : scaling(args, columns, column),
+        writer(args.epilogue),
+        start(args.outputStart),
+        stride(args.outputStride) {}
+
+  template <int kRows>
+  JITQUANT_INLINE void operator()(int64_t row, int64_t column, int count,
+                                  F32 (&sums)[kRows][kVectors]) const {
+    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
+      scaling.apply(sums[r]);
+      writer.write(start + (row + r) * stride + column, sums[r], count);
+    }
+  }
+
+  PanelScaling<kVectors> scaling;
+  Writer writer;
+  int64_t start;
+  int64_t stride;
+};
+
+template <template <int> class PanelStore>
+struct LayerStore {
+  template <int kVectors>
+  JITQUANT_INLINE PanelStore<kVectors> forPanel(int64_t column, int count) const {
+    return {args, columns, column, count};
+  }
+
+  const ConvArgs& args;
+  const ColumnParameters& columns;
 };
 
 }  // namespace
 
 template <>
 void convolve<kIsa>(const ConvArgs& args, const PackedMatrix& matrix) {
-  const LayerStore store{Writer(args.epilogue), matrix, args.inputScale, args.outputStart, args.outputStride};
   const uint8_t* starts[kMaxBlockRows];
   RowBlock block{.starts = starts,
                  .segmentOffsets = args.segmentOffsets,
@@ -54,7 +120,11 @@ void convolve<kIsa>(const ConvArgs& args, const PackedMatrix& matrix) {
   for (block.firstRow = args.pixelBegin; block.firstRow < args.pixelEnd; block.firstRow += step) {
     block.count = stepCount(args.pixelEnd - block.firstRow, step);
     walker.next(starts, block.count);
-    multiplyBlock(block, matrix, args.columnBegin, args.columnEnd, store);
+    if (args.epilogue.plain) {
+      multiplyBlock(block, matrix, args.columnBegin, args.columnEnd, LayerStore<PlainStore>{args, matrix});
+    } else {
+      multiplyBlock(block, matrix, args.columnBegin, args.columnEnd, LayerStore<GeneralStore>{args, matrix});
+    }
   }
 }
 

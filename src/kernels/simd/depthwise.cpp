@@ -56,11 +56,11 @@ JITQUANT_INLINE Quads loadInBlocks(const int32_t* values, int32_t factor) {
 
 // The constants of kChannels channels, in blocks.
 struct ChannelStep {
-  JITQUANT_INLINE ChannelStep(const Writer& writer, const DepthwiseWeights& weights, int64_t channel,
+  JITQUANT_INLINE ChannelStep(const Epilogue& epilogue, const DepthwiseWeights& weights, int64_t channel,
                               float inputScale, int32_t inputZeroPoint)
       : initialSums(loadInBlocks(weights.sums + channel, -inputZeroPoint)) {
     JITQUANT_UNROLL for (int i = 0; i < 4; ++i) {
-      const ColumnScaling scaling = writer.scaling(weights, channel + i * kLanes, inputScale);
+      const ColumnScaling scaling = ColumnScaling::of(weights, channel + i * kLanes, inputScale, epilogue);
       multipliers[i] = scaling.multiplier;
       offsets[i] = scaling.offset;
     }
@@ -114,15 +114,15 @@ void convolveWindows(const ConvArgs args, const DepthwiseWeights weights) {
     walker.next(starts, pixels);
     for (int64_t channel = args.columnBegin; channel < args.columnEnd; channel += kChannels) {
       const int count = stepCount(args.columnEnd - channel, kChannels);
-      const ChannelStep step(writer, weights, channel, args.inputScale, args.inputZeroPoint);
+      const ChannelStep step(args.epilogue, weights, channel, args.inputScale, args.inputZeroPoint);
       for (int p = 0; p < pixels; ++p) {
         F32 values[4];
         step.scale(sumWindow<kAsymmetric>(starts[p] + channel, args.segmentOffsets, weights, channel, count,
                                           step.initialSums),
                    values);
         const int64_t index = args.outputStart + (first + p) * args.outputStride + channel;
-        if (writer.isPlain()) {
-          storePartial(writer.bytes() + index, writer.toBytes<true>(values), count);
+        if (args.epilogue.plain) {
+          storePartial(args.epilogue.bytes + index, PlainRounder(args.epilogue).inBlocks(values), count);
         } else {
           fromBlocks(values);
           writer.writeAny(index, values, count);
@@ -140,8 +140,9 @@ struct RowTriple {
 
 template <int kStride, bool kWhole>
 JITQUANT_INLINE void slideAlongRow(const RowTriple triple, const SlidingDepthwiseArgs::Axis width, U8 padding,
-                                   const Quads (&weights)[3], const ChannelStep& step, const Writer& writer,
-                                   uint8_t* output, int64_t outputStride, int partialCount) {
+                                   const Quads (&weights)[3], const ChannelStep& step,
+                                   const PlainRounder& round, uint8_t* output, int64_t outputStride,
+                                   int partialCount) {
   const int count = kWhole ? kChannels : partialCount;
   const auto column = [&](int64_t x) __attribute__((always_inline)) {
     U8 taps[] = {padding, padding, padding};
@@ -167,7 +168,7 @@ JITQUANT_INLINE void slideAlongRow(const RowTriple triple, const SlidingDepthwis
     accumulate(current, taps, weights[2]);
     F32 values[4];
     step.scale(current, values);
-    storePartial(output, writer.toBytes<true>(values), count);
+    storePartial(output, round.inBlocks(values), count);
     if constexpr (kStride == 1) {
       current = next;
       accumulate(current, taps, weights[1]);
@@ -182,7 +183,7 @@ template <int kStride>
 void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& weights) {
   // Rows are taken in bands that stay in cache from one step of channels to the next.
   constexpr int64_t kBandBytes = 32 << 10;
-  const Writer writer(args.epilogue);
+  const PlainRounder round(args.epilogue);
   const int64_t channels = weights.layout.channels;
   const int64_t rowBytes = args.width.input * channels;
   const int64_t bandRows = divideUp(kBandBytes, rowBytes * args.height.stride);
@@ -196,7 +197,7 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
     const int64_t rows = atMost(atMost(bandRows, args.rowEnd - band), args.height.output - firstY);
     for (int64_t channel = 0; channel < channels; channel += kChannels) {
       const int count = stepCount(channels - channel, kChannels);
-      const ChannelStep step(writer, weights, channel, args.inputScale, args.inputZeroPoint);
+      const ChannelStep step(args.epilogue, weights, channel, args.inputScale, args.inputZeroPoint);
       const Quads columns[] = {loadGroup(weights, 0, channel), loadGroup(weights, 1, channel),
                                loadGroup(weights, 2, channel)};
       for (int64_t row = 0; row < rows; ++row) {
@@ -207,12 +208,12 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
           triple.rows[i] = inside ? image + y * rowBytes + channel : paddingRow;
           triple.strides[i] = inside ? channels : 0;
         }
-        uint8_t* output = writer.bytes() + (band + row) * args.width.output * channels + channel;
+        uint8_t* output = args.epilogue.bytes + (band + row) * args.width.output * channels + channel;
         if (count == kChannels) {
-          slideAlongRow<kStride, true>(triple, args.width, padding, columns, step, writer, output, channels,
+          slideAlongRow<kStride, true>(triple, args.width, padding, columns, step, round, output, channels,
                                        count);
         } else {
-          slideAlongRow<kStride, false>(triple, args.width, padding, columns, step, writer, output, channels,
+          slideAlongRow<kStride, false>(triple, args.width, padding, columns, step, round, output, channels,
                                         count);
         }
       }

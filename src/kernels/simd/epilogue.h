@@ -12,36 +12,39 @@ struct ColumnScaling {
   F32 multiplier;
   F32 offset;
 
+  // `inputScale` is in the output's units.
+  JITQUANT_INLINE static ColumnScaling of(const ColumnParameters& columns, int64_t column, float inputScale,
+                                          const Epilogue& epilogue) {
+    return {load<F32>(columns.scales + column) * inputScale,
+            fma(load<F32>(columns.bias + column), splat(epilogue.inverseScale), splat(epilogue.zeroPoint))};
+  }
+
   JITQUANT_INLINE F32 operator()(F32 sums) const { return fma(sums, multiplier, offset); }
+};
+
+// Rounds and clamps the values of a plain epilogue. Clamping bytes costs a quarter of clamping floats.
+struct PlainRounder {
+  JITQUANT_INLINE explicit PlainRounder(const Epilogue& epilogue)
+      : low(static_cast<uint8_t>(epilogue.low) - U8{}), high(static_cast<uint8_t>(epilogue.high) - U8{}) {}
+
+  template <int kVectors>
+  JITQUANT_INLINE U8 operator()(const F32 (&v)[kVectors]) const {
+    return clamp(roundToBytes(v[0], v[1 % kVectors], v[2 % kVectors], v[3 % kVectors]));
+  }
+
+  JITQUANT_INLINE U8 inBlocks(const F32 (&v)[4]) const {
+    return clamp(roundToBytesInBlocks(v[0], v[1], v[2], v[3]));
+  }
+  JITQUANT_INLINE U8 clamp(U8 bytes) const { return atMost(atLeast(bytes, low), high); }
+
+  U8 low;
+  U8 high;
 };
 
 class Writer {
  public:
   explicit Writer(const Epilogue& epilogue)
       : epilogue_(epilogue), lowBytes_(epilogue.bytes ? static_cast<uint8_t>(epilogue.low) - U8{} : U8{}) {}
-
-  // Bytes and no residual: the case that kernels give a loop of its own.
-  JITQUANT_INLINE bool isPlain() const {
-    return epilogue_.bytes && !epilogue_.residualBytes && !epilogue_.residualFloats;
-  }
-
-  // `inputScale` is in the output's units.
-  JITQUANT_INLINE ColumnScaling scaling(const ColumnParameters& columns, int64_t column,
-                                        float inputScale) const {
-    return {load<F32>(columns.scales + column) * inputScale,
-            fma(load<F32>(columns.bias + column), splat(epilogue_.inverseScale), splat(epilogue_.zeroPoint))};
-  }
-
-  // The upper bound is applied in float, where it also keeps the conversion in range, and the lower
-  // one in bytes, where it costs a quarter as much.
-  template <bool kInBlocks = false, int kVectors>
-  JITQUANT_INLINE U8 toBytes(const F32 (&values)[kVectors]) const {
-    F32 v[4];
-    JITQUANT_UNROLL for (int i = 0; i < 4; ++i) v[i] = atMost(values[i % kVectors], splat(epilogue_.high));
-    return atLeast(
-        kInBlocks ? roundToBytesInBlocks(v[0], v[1], v[2], v[3]) : roundToBytes(v[0], v[1], v[2], v[3]),
-        lowBytes_);
-  }
 
   // Writes `count` values, which are in the output's units, from element `index`. Only the last
   // vector may be partial.
@@ -69,16 +72,22 @@ class Writer {
   // As write, for any count up to four vectors.
   JITQUANT_INLINE void writeAny(int64_t index, F32 (&values)[4], int count) const {
     if (count > 3 * kLanes) return write(index, values, count);
-    if (isPlain()) return storePartial(epilogue_.bytes + index, toBytes(values), count);
+
     JITQUANT_UNROLL for (int v = 0; v < 3; ++v) {
       F32 one[] = {values[v]};
       if (v * kLanes < count) write(index + v * kLanes, one, stepCount(count - v * kLanes, kLanes));
     }
   }
 
-  JITQUANT_INLINE uint8_t* bytes() const { return epilogue_.bytes; }
-
  private:
+  // The upper bound is applied in float, where it also keeps the conversion in range.
+  template <int kVectors>
+  JITQUANT_INLINE U8 toBytes(const F32 (&values)[kVectors]) const {
+    F32 v[4];
+    JITQUANT_UNROLL for (int i = 0; i < 4; ++i) v[i] = atMost(values[i % kVectors], splat(epilogue_.high));
+    return atLeast(roundToBytes(v[0], v[1], v[2], v[3]), lowBytes_);
+  }
+
   Epilogue epilogue_;
   U8 lowBytes_;
 };

@@ -10,6 +10,9 @@
 // store's to apply. Every row is real, and only the last vector can reach past columnCount.
 // kVectors is at most 4. Declare the operator JITQUANT_INLINE and unroll its loops with
 // JITQUANT_UNROLL, so that the sums stay in registers.
+//
+// A store with constants per column can instead have `forPanel<kVectors>(column, columnCount)`,
+// which works them out once and returns such an object for the tiles of those columns.
 #pragma once
 
 #include "kernels/packed_matrix.h"
@@ -97,8 +100,19 @@ JITQUANT_INLINE void accumulate(const RowBlock& block, int row, const int8_t* we
       }
       weights += kBlockColumns * kDepthStep;
       k += kDepthStep;
+      keepInRegister(k);
+      keepInRegister(weights);
     } while (k != end);
   } while (++segment != lastSegment);
+}
+
+template <int kVectors, class Store>
+JITQUANT_INLINE decltype(auto) forPanel(const Store& store, int64_t column, int columnCount) {
+  if constexpr (requires { store.template forPanel<kVectors>(column, columnCount); }) {
+    return store.template forPanel<kVectors>(column, columnCount);
+  } else {
+    return (store);
+  }
 }
 
 // Runs tiles of one shape from `row` for as long as they fit, and returns the next row.
@@ -106,6 +120,7 @@ template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
 [[gnu::noinline]] int runTiles(const Panel& panel, int row, const Store& store) {
   const RowBlock& block = panel.block;
   const PackedMatrix& matrix = panel.matrix;
+  const auto& panelStore = forPanel<kVectors>(store, panel.column, panel.columnCount);
   const int8_t* weights = columnWeights(matrix, panel.column);
   const int64_t blockBytes = matrix.depth * kBlockColumns;
   const int8_t* upcoming = panel.upcoming;
@@ -137,7 +152,7 @@ template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
     JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
       JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) results[r][v] = toFloat(sums[r][v]);
     }
-    store(block.firstRow + row, panel.column, panel.columnCount, results);
+    panelStore(block.firstRow + row, panel.column, panel.columnCount, results);
   }
   return row;
 }
@@ -192,7 +207,8 @@ void multiplyBlock(const RowBlock& block, const PackedMatrix& matrix, int64_t co
     for (int64_t column = columnBegin; column < columnEnd; column += kLanes) {
       for (int row = 0; row < block.count; ++row) {
         F32 sums[1][1] = {{tile::sumInPieces(block, row, matrix, column)}};
-        store(block.firstRow + row, column, stepCount(columnEnd - column, kLanes), sums);
+        const int count = stepCount(columnEnd - column, kLanes);
+        tile::forPanel<1>(store, column, count)(block.firstRow + row, column, count, sums);
       }
     }
     return;

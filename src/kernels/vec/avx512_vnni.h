@@ -37,7 +37,7 @@ JITQUANT_INLINE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
   _mm_mask_storeu_epi8(target, firstLanes(count), _mm512_maskz_cvtepi32_epi8(firstLanes(kLanes), __m512i(v)));
 }
 
-JITQUANT_INLINE __mmask64 firstBytes(int count) { return count >= 64 ? ~0ULL : (1ULL << count) - 1; }
+JITQUANT_INLINE __mmask64 firstBytes(int count) { return (uint64_t{count < 64} << (count & 63)) - 1; }
 
 JITQUANT_INLINE U8 loadPartial(const uint8_t* source, int count) {
   return U8(_mm512_maskz_loadu_epi8(firstBytes(count), source));

@@ -48,7 +48,7 @@ JITQUANT_INLINE void storeFloats(float* target, F32 v, int count) {
 
 JITQUANT_INLINE I32 loadBytes(const uint8_t* source, int count = kLanes) {
   I32 v{};
-  for (int i = 0; i < count; ++i) v[i] = source[i];
+  for (int i = 0; i < kLanes; ++i) v[i] = i < count ? source[i] : 0;
   return v;
 }
 

@@ -25,16 +25,26 @@ inline constexpr Isa kIsa = Isa::JITQUANT_SET;
 // The widest vector that every set can shuffle bytes across.
 using Bytes16 [[gnu::vector_size(16)]] = uint8_t;
 
+// Not memcpy, which g++ 12 treats as a move of one huge integer and then tends to spill.
+template <class Vector>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  Vector value;
+};
+
+// Hides a value's origin, so that the compiler keeps it as the one counter that it is.
+template <class T>
+JITQUANT_INLINE void keepInRegister(T& value) {
+  asm("" : "+r"(value));
+}
+
 template <class Vector, class T>
 JITQUANT_INLINE Vector load(const T* source) {
-  Vector v;
-  std::memcpy(&v, source, sizeof v);
-  return v;
+  return reinterpret_cast<const Unaligned<Vector>*>(source)->value;
 }
 
 template <class Vector, class T>
 JITQUANT_INLINE void store(T* target, Vector v) {
-  std::memcpy(target, &v, sizeof v);
+  reinterpret_cast<Unaligned<Vector>*>(target)->value = v;
 }
 
 JITQUANT_INLINE F32 splat(float x) { return x - F32{}; }

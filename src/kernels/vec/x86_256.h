@@ -35,12 +35,37 @@ JITQUANT_INLINE void storeFloats(float* target, F32 v, int count) {
   }
 }
 
+// There are no byte masks. Odd tails of up to eight bytes take at most two overlapping accesses, and
+// no call, which would make the compiler spill every vector.
+JITQUANT_INLINE uint64_t loadTail(const uint8_t* source, int count) {
+  if (count >= 4) {
+    uint32_t first, last;
+    std::memcpy(&first, source, 4);
+    std::memcpy(&last, source + count - 4, 4);
+    return first | uint64_t{last} << (8 * (count - 4));
+  }
+  if (count <= 0) return 0;
+  return source[0] | source[count / 2] << (count / 2 * 8) | source[count - 1] << (8 * (count - 1));
+}
+
+JITQUANT_INLINE void storeTail(uint8_t* target, uint64_t bytes, int count) {
+  if (count >= 4) {
+    const auto first = static_cast<uint32_t>(bytes), last = static_cast<uint32_t>(bytes >> (8 * (count - 4)));
+    std::memcpy(target, &first, 4);
+    std::memcpy(target + count - 4, &last, 4);
+  } else if (count > 0) {
+    target[0] = static_cast<uint8_t>(bytes);
+    target[count / 2] = static_cast<uint8_t>(bytes >> (count / 2 * 8));
+    target[count - 1] = static_cast<uint8_t>(bytes >> (8 * (count - 1)));
+  }
+}
+
 JITQUANT_INLINE I32 loadBytes(const uint8_t* source, int count = kLanes) {
   uint64_t bytes = 0;
   if (count == kLanes) {
     std::memcpy(&bytes, source, kLanes);
   } else {
-    for (int i = 0; i < count; ++i) bytes |= uint64_t{source[i]} << (8 * i);
+    bytes = loadTail(source, count);
   }
   return I32(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(static_cast<int64_t>(bytes))));
 }
@@ -52,35 +77,31 @@ JITQUANT_INLINE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
   if (count == kLanes) {
     std::memcpy(target, &bytes, kLanes);
   } else {
-    for (int i = 0; i < count; ++i) target[i] = static_cast<uint8_t>(bytes >> (8 * i));
+    storeTail(target, bytes, count);
   }
-}
-
-// There are no byte masks, so tails go through the stack, out of line to keep hot loops small.
-[[gnu::noinline]] inline void copyTail(void* target, const void* source, int count) {
-  std::memcpy(target, source, count);
 }
 
 JITQUANT_INLINE U8 loadPartial(const uint8_t* source, int count) {
   if (count == sizeof(U8)) return U8(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)));
-  if (count % 4 == 0)
-    return U8(_mm256_maskload_epi32(reinterpret_cast<const int*>(source), firstLanes(count / 4)));
-  U8 v{};
-  copyTail(&v, source, count);
-  return v;
+  const I32 whole = I32(_mm256_maskload_epi32(reinterpret_cast<const int*>(source), firstLanes(count >> 2)));
+  if (count % 4 == 0) return U8(whole);
+  const auto rest = static_cast<int32_t>(loadTail(source + (count & ~3), count & 3));
+  return U8(whole | (rest & (I32{0, 1, 2, 3, 4, 5, 6, 7} == count >> 2)));
 }
 
 JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) {
-  if (count == sizeof(U8)) {
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(target), __m256i(v));
-  } else if (count == sizeof(__m128i)) {
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(target), _mm256_castsi256_si128(__m256i(v)));
-  } else if (count == sizeof(int64_t)) {
-    _mm_storeu_si64(target, _mm256_castsi256_si128(__m256i(v)));
-  } else {
-    const U8 copy = v;
-    copyTail(target, &copy, count);
+  if (count == sizeof(U8)) return _mm256_storeu_si256(reinterpret_cast<__m256i*>(target), __m256i(v));
+  __m128i rest = _mm256_castsi256_si128(__m256i(v));
+  if (count & 16) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(target), rest);
+    if (count == 16) return;
+    rest = _mm256_extracti128_si256(__m256i(v), 1);
   }
+  if (count & 8) {
+    _mm_storeu_si64(target + (count & 16), rest);
+    rest = _mm_unpackhi_epi64(rest, rest);
+  }
+  storeTail(target + (count & 24), _mm_cvtsi128_si64(rest), count & 7);
 }
 
 JITQUANT_INLINE F32 atLeast(F32 x, F32 low) { return _mm256_max_ps(low, x); }

@@ -1,0 +1,117 @@
+#include "kernels/conv_tester.h"
+#include "kernels/isa_test.h"
+
+namespace jitquant::kernels {
+
+JITQUANT_ISA_SUITE(Conv);
+
+TEST_P(Conv, CoversEveryTileShape) {
+  for (int pixels = 1; pixels <= 17; ++pixels) {
+    for (int outputs = 4; outputs <= 80; outputs += 4)
+      ConvTester{.width = pixels, .outputs = outputs}.testDense(isa());
+  }
+}
+
+TEST_P(Conv, CoversEveryColumnTail) {
+  for (int outputs = 1; outputs <= 130; ++outputs)
+    ConvTester{.width = 15, .outputs = outputs}.testDense(isa());
+}
+
+TEST_P(Conv, CoversEveryDepthTailAndZeroPoint) {
+  for (int inputs = 1; inputs <= 70; ++inputs) {
+    for (const int zeroPoint : {0, 77, 255}) {
+      ConvTester{.width = 7, .inputs = inputs, .inputZeroPoint = zeroPoint, .asymmetric = inputs % 3 == 0}
+          .testDense(isa());
+    }
+  }
+}
+
+TEST_P(Conv, WalksWindowsAcrossRowsImagesAndBlocks) {
+  for (const int kernel : {1, 2, 3, 7}) {
+    for (const int stride : {1, 2, 3}) {
+      ConvTester{.batch = 3,
+                 .height = 9,
+                 .width = 11,
+                 .inputs = 3,
+                 .outputs = 20,
+                 .kernel = kernel,
+                 .stride = stride}
+          .testDense(isa());
+    }
+  }
+}
+
+TEST_P(Conv, WritesOnlyThePartItIsAsked) {
+  for (const int outputs : {32, 48, 100}) {
+    ConvTester{.batch = 2,
+               .height = 3,
+               .width = 5,
+               .outputs = outputs,
+               .kernel = 3,
+               .skippedPixels = 17,
+               .skippedColumns = 16}
+        .testDense(isa());
+  }
+}
+
+TEST_P(Conv, SumsLongReductionsInPieces) {
+  for (const bool asymmetric : {false, true}) {
+    ConvTester{
+        .width = 2, .inputs = 4501, .outputs = 19, .kernel = 2, .asymmetric = asymmetric, .inPieces = true}
+        .testDense(isa());
+  }
+}
+
+TEST_P(Conv, DepthwiseCoversEveryChannelTail) {
+  for (int channels = 1; channels <= 130; ++channels) {
+    ConvTester{.width = 3, .outputs = channels, .kernel = 3, .asymmetric = channels % 3 == 0}.testDepthwise(
+        isa());
+  }
+}
+
+TEST_P(Conv, DepthwiseTakesAnyWindow) {
+  for (int kernel = 1; kernel <= 7; ++kernel) {
+    for (const int stride : {1, 2}) {
+      ConvTester{.batch = 2,
+                 .height = 6,
+                 .width = 7,
+                 .outputs = 70,
+                 .kernel = kernel,
+                 .stride = stride,
+                 .skippedPixels = 9}
+          .testDepthwise(isa());
+    }
+  }
+}
+
+TEST_P(Conv, SlidingDepthwiseCoversEveryChannelTailStrideAndPadding) {
+  for (int channels = 1; channels <= 130; ++channels) {
+    for (const int stride : {1, 2}) {
+      ConvTester{.batch = 2,
+                 .height = 3 + channels % 4,
+                 .width = 3 + channels % 5,
+                 .outputs = channels,
+                 .kernel = 3,
+                 .stride = stride,
+                 .padding = channels % 3,
+                 .skippedPixels = channels % 2}
+          .testSliding(isa());
+    }
+  }
+}
+
+TEST_P(Conv, SlidingDepthwiseWorksInBands) {
+  ConvTester{.batch = 2, .height = 21, .width = 40, .outputs = 96, .kernel = 3, .padding = 1}.testSliding(
+      isa());
+}
+
+TEST_P(Conv, RepeatsBytes) {
+  std::mt19937 random;
+  for (int times = 1; times <= kMaxRepeats; ++times) {
+    const GuardedBuffer<uint8_t> input(30 + times, random, 0, 255), output(std::ssize(input) * times);
+    JITQUANT_DISPATCH(isa(), repeatBytes)(input.data(), times, output.data(), std::ssize(input));
+    for (size_t i = 0; i < output.size(); ++i) ASSERT_EQ(output[i], input[i / times]);
+  }
+}
+
+}  // namespace jitquant::kernels

@@ -1,0 +1,152 @@
+#include "kernels/conv_tester.h"
+
+#include <functional>
+
+namespace jitquant::kernels {
+namespace {
+
+// Random operands of one layer, and its exact sums.
+class Layer {
+ public:
+  // `slack` is how far the kernel may read past the input.
+  Layer(const ConvTester& shape, bool depthwise, int64_t slack)
+      : shape_(shape),
+        depthwise_(depthwise),
+        channels_(depthwise ? shape.outputs : shape.inputs),
+        length_((depthwise ? 1 : shape.inputs) * shape.kernel * shape.kernel),
+        input_(shape.batch * inputSize(shape.height) * rowBytes() + slack, random_, 0, 255),
+        weights_(shape.outputs * length_, random_, -128, 127),
+        scales_(paddedColumns(), random_, 50, 150, 1e-4F / std::sqrt(static_cast<float>(length_))),
+        bias_(paddedColumns(), random_, -99, 99, 0.21F),
+        zeroPoints_(paddedColumns(), random_, shape.asymmetric ? -128 : 0, shape.asymmetric ? 127 : 0),
+        sums_(paddedColumns()) {
+    for (int64_t c = 0; c < shape.outputs; ++c)
+      sums_[c] = summarizeColumn(column(c), length_, zeroPoint(c)).sum;
+  }
+
+  int64_t inputSize(int64_t output) const {
+    return (output - 1) * shape_.stride + shape_.kernel - 2 * shape_.padding;
+  }
+  const int8_t* column(int64_t c) const { return &weights_[c * length_]; }
+  int8_t zeroPoint(int64_t c) const { return static_cast<int8_t>(zeroPoints_[c]); }
+  ColumnParameters parameters() const {
+    return {scales_.data(), bias_.data(), sums_.data(), shape_.asymmetric ? zeroPoints_.data() : nullptr};
+  }
+
+  // Calls `run` for each kind of output, and checks what it wrote from `firstPixel` on.
+  void check(int64_t tapsPerSegment, int64_t firstPixel, bool onlyPlain,
+             const std::function<void(const ConvArgs&)>& run) {
+    std::vector<int64_t> offsets;
+    for (int64_t tap = 0; tap < shape_.kernel * shape_.kernel; tap += tapsPerSegment) {
+      offsets.push_back(tap / shape_.kernel * rowBytes() + tap % shape_.kernel * channels_);
+    }
+    const WindowGrid grid{{1, shape_.height, shape_.width},
+                          {0, shape_.stride * rowBytes(), shape_.stride * channels_},
+                          inputSize(shape_.height) * rowBytes()};
+    const int64_t pixels = shape_.batch * shape_.height * shape_.width;
+    std::vector<float> sums(pixels * shape_.outputs);
+    for (int64_t i = 0; i < std::ssize(sums); ++i) sums[i] = exactSum(i / shape_.outputs, i % shape_.outputs);
+
+    for (const Output output : kAllOutputs) {
+      if (onlyPlain && output != Output::plain) continue;
+      const EpilogueTester epilogue(output, std::ssize(sums), random_);
+      run({input_.data() + grid.offset(shape_.skippedPixels), grid, offsets.data(), std::ssize(offsets),
+           kInputScale, shape_.inputZeroPoint, shape_.skippedPixels, pixels, shape_.skippedColumns,
+           shape_.outputs, 0, shape_.outputs, epilogue});
+      for (int64_t i = 0; i < std::ssize(sums); ++i) {
+        const int64_t c = i % shape_.outputs;
+        const float offset = std::fma(bias_[c], epilogue.inverseScale, epilogue.zeroPoint);
+        const bool skipped = i / shape_.outputs < firstPixel || c < shape_.skippedColumns;
+        ASSERT_TRUE(skipped ? epilogue.isUntouched(i)
+                            : epilogue.holds(i, std::fma(sums[i], scales_[c] * kInputScale, offset)))
+            << pixels << " pixels of " << channels_ << " to " << shape_.outputs << " channels, kernel "
+            << shape_.kernel << ", stride " << shape_.stride << ", output kind " << static_cast<int>(output);
+      }
+    }
+  }
+
+  const uint8_t* input() const { return input_.data(); }
+
+ private:
+  static constexpr float kInputScale = 0.7F;
+
+  int64_t paddedColumns() const { return shape_.outputs + kPanelColumns; }
+  int64_t rowBytes() const { return inputSize(shape_.width) * channels_; }
+
+  float exactSum(int64_t pixel, int64_t c) const {
+    const int64_t row = pixel / shape_.width;
+    const int64_t height = inputSize(shape_.height);
+    const int64_t taps = shape_.kernel * shape_.kernel;
+    int64_t sum = 0;
+    for (int64_t i = 0; i < length_; ++i) {
+      const int64_t y = row % shape_.height * shape_.stride + i % taps / shape_.kernel - shape_.padding;
+      const int64_t x = pixel % shape_.width * shape_.stride + i % shape_.kernel - shape_.padding;
+      if (y < 0 || y >= height || x < 0 || x >= inputSize(shape_.width)) continue;
+      const int64_t index =
+          (row / shape_.height * height + y) * rowBytes() + x * channels_ + (depthwise_ ? c : i / taps);
+      sum += int64_t{input_[index] - shape_.inputZeroPoint} * (column(c)[i] - zeroPoint(c));
+    }
+    return static_cast<float>(sum);
+  }
+
+  std::mt19937 random_{1};
+  ConvTester shape_;
+  bool depthwise_;
+  int64_t channels_;
+  int64_t length_;
+  GuardedBuffer<uint8_t> input_;
+  GuardedBuffer<int8_t> weights_;
+  GuardedBuffer<float> scales_;
+  GuardedBuffer<float> bias_;
+  GuardedBuffer<int32_t> zeroPoints_;
+  GuardedBuffer<int32_t> sums_;
+};
+
+}  // namespace
+
+void ConvTester::testDense(Isa isa) const {
+  const DepthLayout layout{inputs, kernel * kernel, kernel};
+  Layer layer(*this, false, layout.segmentDepth() - kernel * inputs);
+  const GuardedBuffer<int8_t> packed(roundUp(outputs, kBlockColumns) * layout.depth());
+  std::vector<int8_t> line(layout.depth());
+  for (int64_t c = 0; c < outputs; ++c)
+    packColumn(layout, layer.column(c), layer.zeroPoint(c), c, line.data(), packed.data());
+  const PackedMatrix matrix{layer.parameters(), packed.data(), outputs, layout.depth(), inPieces};
+  layer.check(kernel, skippedPixels, false,
+              [&](const ConvArgs& args) { JITQUANT_DISPATCH(isa, convolve)(args, matrix); });
+}
+
+void ConvTester::testDepthwise(Isa isa) const {
+  Layer layer(*this, true, 0);
+  const DepthwiseLayout layout{outputs, kernel * kernel};
+  const GuardedBuffer<int8_t> packed(layout.bytes());
+  for (int64_t c = 0; c < outputs; ++c) {
+    for (int64_t tap = 0; tap < layout.taps; ++tap) packed[layout.index(c, tap)] = layer.column(c)[tap];
+  }
+  layer.check(1, skippedPixels, false, [&](const ConvArgs& args) {
+    JITQUANT_DISPATCH(isa, convolveDepthwise)(args, {layer.parameters(), packed.data(), layout});
+  });
+}
+
+void ConvTester::testSliding(Isa isa) const {
+  Layer layer(*this, true, 0);
+  const DepthwiseLayout layout{outputs, 9, 3};
+  const GuardedBuffer<int8_t> packed(layout.bytes());
+  for (int64_t c = 0; c < outputs; ++c) {
+    for (int64_t tap = 0; tap < 9; ++tap)
+      packed[layout.index(c, tap % 3 * 3 + tap / 3)] = layer.column(c)[tap];
+  }
+  layer.check(1, skippedPixels * width, true, [&](const ConvArgs& args) {
+    const SlidingDepthwiseArgs sliding{layer.input(),
+                                       {layer.inputSize(height), height, stride, padding},
+                                       {layer.inputSize(width), width, stride, padding},
+                                       args.inputScale,
+                                       inputZeroPoint,
+                                       skippedPixels,
+                                       batch * height,
+                                       args.epilogue};
+    JITQUANT_DISPATCH(isa, convolveDepthwise3x3)(sliding, {layer.parameters(), packed.data(), layout});
+  });
+}
+
+}  // namespace jitquant::kernels

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "kernels/epilogue.h"
+#include "kernels/guarded_buffer.h"
+
+namespace jitquant::kernels {
+
+enum class Output : uint8_t { plain, bytes, floats, bytesPlusBytes, bytesPlusFloats, floatsPlusBytes };
+inline constexpr std::array kAllOutputs{Output::plain,           Output::bytes,
+                                        Output::floats,          Output::bytesPlusBytes,
+                                        Output::bytesPlusFloats, Output::floatsPlusBytes};
+
+// An Epilogue over guarded buffers, and its scalar definition. Kernels must match it to the bit.
+class EpilogueTester : public Epilogue {
+ public:
+  EpilogueTester(Output output, int64_t count, std::mt19937& random)
+      : bytes_(count),
+        floats_(count),
+        residualBytes_(count, random, 0, 255),
+        residualFloats_(count, random, -99, 99, 1.1F) {
+    if (output == Output::floats || output == Output::floatsPlusBytes) {
+      floats = floats_.data();
+    } else {
+      bytes = bytes_.data();
+    }
+    if (output == Output::bytesPlusBytes || output == Output::floatsPlusBytes)
+      residualBytes = residualBytes_.data();
+    if (output == Output::bytesPlusFloats) residualFloats = residualFloats_.data();
+    plain = output == Output::plain;
+    inverseScale = 1.7F;
+    zeroPoint = 101;
+    residualScale = 0.3F;
+    low = 9;
+    high = 240;
+  }
+
+  // `value` is in the output's units, without the residual.
+  testing::AssertionResult holds(int64_t index, float value) const {
+    if (residualBytes) value = std::fma(static_cast<float>(residualBytes[index]), residualScale, value);
+    if (residualFloats) value = std::fma(residualFloats[index], residualScale, value);
+    value = std::clamp(value, low, high);
+    return compare(index, bytes ? std::nearbyint(value) : value);
+  }
+
+  testing::AssertionResult isUntouched(int64_t index) const { return compare(index, 0); }
+
+ private:
+  testing::AssertionResult compare(int64_t index, float expected) const {
+    const float actual = bytes ? static_cast<float>(bytes[index]) : floats[index];
+    if (actual == expected) return testing::AssertionSuccess();
+    return testing::AssertionFailure() << "element " << index << " is " << actual << ", not " << expected;
+  }
+
+  GuardedBuffer<uint8_t> bytes_;
+  GuardedBuffer<float> floats_;
+  GuardedBuffer<uint8_t> residualBytes_;
+  GuardedBuffer<float> residualFloats_;
+};
+
+}  // namespace jitquant::kernels
