@@ -35,4 +35,13 @@ int64_t attentionScratchFloats(const AttentionHead& head);
 template <Isa>
 void attend(const AttentionHead& head, int64_t queryBegin, int64_t queryEnd, float* scratch);
 
+// The same with both multiplies in int8, for up to this many keys and features; more could overflow.
+inline constexpr int64_t kLargestInt8Attention = 1 << 15;
+
+template <Isa>
+int64_t attentionInt8ScratchFloats(const AttentionHead& head);
+
+template <Isa>
+void attendInt8(const AttentionHead& head, int64_t queryBegin, int64_t queryEnd, float* scratch);
+
 }  // namespace jitquant::kernels

@@ -31,6 +31,13 @@ bool kernelApplies(const at::Tensor& query, const at::Tensor& key, const at::Ten
          at::is_expandable_to(mask->sizes(), scores);
 }
 
+// Quantizing a token costs more than int8 saves on it, unless it meets enough others.
+bool int8Pays(int64_t queries, int64_t keys, int64_t features) {
+  constexpr int64_t kFewestTokens = 48;
+  return std::min(queries, keys) >= kFewestTokens &&
+         std::max(keys, features) <= kernels::kLargestInt8Attention;
+}
+
 // aten's fused kernel lays its output out like the query. Its general path gives a contiguous one.
 at::Tensor allocateLikeAten(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                             const OptionalTensor& mask) {
@@ -73,7 +80,7 @@ class Heads {
 };
 
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                     const OptionalTensor& mask, bool causal, std::optional<double> scale) {
+                     const OptionalTensor& mask, bool causal, std::optional<double> scale, bool allowInt8) {
   if (!kernelApplies(query, key, value, mask))
     return at::scaled_dot_product_attention(query, key, value, mask, 0, causal, scale);
 
@@ -87,6 +94,11 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
   const auto factor = static_cast<float>(scale.value_or(1 / std::sqrt(static_cast<double>(keyFeatures))));
 
   const kernels::Isa isa = activeIsa();
+  const bool int8 = allowInt8 && int8Pays(queries, keys, keyFeatures);
+  const auto attend =
+      int8 ? JITQUANT_DISPATCH(isa, kernels::attendInt8) : JITQUANT_DISPATCH(isa, kernels::attend);
+  const auto scratchFloats = int8 ? JITQUANT_DISPATCH(isa, kernels::attentionInt8ScratchFloats)
+                                  : JITQUANT_DISPATCH(isa, kernels::attentionScratchFloats);
   const int64_t blocks = kernels::divideUp(queries, kernels::kQueryBlock);
   const int64_t blockWork = std::min(queries, kernels::kQueryBlock) * keys * (keyFeatures + valueFeatures);
   parallelRanges(batches * heads * blocks, blockWork * kElementCost, 1, [&](Range range) {
@@ -104,10 +116,10 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
                                         .valueFeatures = valueFeatures,
                                         .scale = factor,
                                         .causal = causal};
-      const Scratch<float> scratch(JITQUANT_DISPATCH(isa, kernels::attentionScratchFloats)(head));
+      const Scratch<float> scratch(scratchFloats(head));
       const int64_t first = std::max<int64_t>(begin - index * blocks, 0) * kernels::kQueryBlock;
       const int64_t last = std::min((end - index * blocks) * kernels::kQueryBlock, queries);
-      JITQUANT_DISPATCH(isa, kernels::attend)(head, first, last, scratch.data());
+      attend(head, first, last, scratch.data());
     }
   });
   return output;
@@ -118,7 +130,7 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
   m.def(
       "attention(Tensor query, Tensor key, Tensor value, Tensor? mask=None, bool is_causal=False, "
-      "float? scale=None) -> Tensor",
+      "float? scale=None, bool allow_int8=False) -> Tensor",
       attention);
 }
 

@@ -22,9 +22,8 @@ std::optional<int64_t> uniformRowStride(const at::Tensor& tensor) {
 }  // namespace
 
 at::Tensor emptyRows(c10::IntArrayRef sizes, int64_t features) {
-  at::DimVector shape;
-  shape.append(sizes.begin(), sizes.end() - 1);
-  shape.push_back(features);
+  at::DimVector shape(sizes.begin(), sizes.end());
+  shape.back() = features;
   return emptyContiguous(shape, at::kFloat);
 }
 

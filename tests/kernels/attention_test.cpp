@@ -19,14 +19,11 @@ double exactAttention(const AttentionHead& head, int64_t query, int64_t feature)
   return total == 0 ? 0 : mixed / total;
 }
 
-}  // namespace
-
-JITQUANT_ISA_SUITE(Attention);
-
-TEST_P(Attention, MatchesExactArithmeticForEveryTailAndMask) {
+template <class ScratchFloats, class Attend>
+void sweep(ScratchFloats scratchFloats, Attend attendQueries, double tolerance) {
   std::mt19937 random(0);
   for (int64_t keys = 1; keys < 140; keys += 3) {
-    const int64_t queries = 1 + random() % 55, features = 1 + random() % 40, values = 1 + random() % 70;
+    const int64_t queries = 1 + random() % 55, features = 1 + random() % 90, values = 1 + random() % 70;
     const auto q = normalFloats(queries * features, 1), k = normalFloats(keys * features, 2);
     const auto v = normalFloats(keys * values, 3), added = normalFloats(queries * keys, 4);
     std::vector<uint8_t> keep(queries * keys);
@@ -41,13 +38,25 @@ TEST_P(Attention, MatchesExactArithmeticForEveryTailAndMask) {
                              .keys = keys,
                              .keyFeatures = features,
                              .valueFeatures = values,
-                             .scale = 0.3F,
+                             .scale = 0.15F,
                              .causal = random() % 3 == 0};
-    std::vector<float> scratch(JITQUANT_DISPATCH(isa(), attentionScratchFloats)(head), NAN);
-    JITQUANT_DISPATCH(isa(), attend)(head, 0, queries, scratch.data());
+    std::vector<float> scratch(scratchFloats(head), NAN);
+    attendQueries(head, 0, queries, scratch.data());
     for (int64_t i = 0; i < queries * values; ++i)
-      ASSERT_NEAR(output[i], exactAttention(head, i / values, i % values), 1e-5) << keys << " keys";
+      ASSERT_NEAR(output[i], exactAttention(head, i / values, i % values), tolerance) << keys << " keys";
   }
+}
+
+}  // namespace
+
+JITQUANT_ISA_SUITE(Attention);
+
+TEST_P(Attention, FloatMatchesExactArithmeticForEveryTailAndMask) {
+  sweep(JITQUANT_DISPATCH(isa(), attentionScratchFloats), JITQUANT_DISPATCH(isa(), attend), 1e-5);
+}
+
+TEST_P(Attention, Int8StaysNearExactArithmeticForEveryTailAndMask) {
+  sweep(JITQUANT_DISPATCH(isa(), attentionInt8ScratchFloats), JITQUANT_DISPATCH(isa(), attendInt8), 0.05);
 }
 
 }  // namespace jitquant::kernels

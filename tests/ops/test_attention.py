@@ -54,16 +54,29 @@ def test_other_shapes_and_dtypes_match_aten(shapes, dtype):
 
 
 @pytest.mark.parametrize("operand", range(3))
-def test_nan_shows(operand):
-    inputs = torch.randn(3, 1, 1, 40, 8)
+@pytest.mark.parametrize("int8", [False, True])
+def test_nan_shows(operand, int8):
+    inputs = torch.randn(3, 1, 1, 70, 8)
     inputs[operand, 0, 0, 5, 2] = torch.nan
-    assert ops.attention(*inputs)[0, 0, 5, 2].isnan()
+    assert ops.attention(*inputs, allow_int8=int8)[0, 0, 5, 2].isnan()
 
 
 def test_long_causal_sequences_do_not_depend_on_threads():
     inputs = torch.randn(3, 1, 1, 500, 32)
     assert_near(ops.attention(*inputs, None, True), reference(*inputs.double(), is_causal=True))
     assert_same_for_any_thread_count(lambda: ops.attention(*inputs, None, True))
+    assert_same_for_any_thread_count(lambda: ops.attention(*inputs, None, True, allow_int8=True))
+
+
+@given(st.integers(64, 150), st.integers(64, 150), st.sampled_from([7, 32, 64, 80]), st.booleans())
+def test_int8_is_close_and_ignores_hidden_keys(queries, keys, features, causal):
+    query, (key, value) = torch.randn(2, 2, queries, features), torch.randn(2, 2, 2, keys, features)
+    mask = (torch.rand(keys) < 0.7).expand(queries, keys)
+    expected = ops.attention(query, key, value, mask, causal)
+    actual = ops.attention(query, key, value, mask, causal, allow_int8=True)
+    assert 0 < (actual - expected).norm() < 0.02 * expected.norm()
+    key[..., ~mask[0], :], value[..., ~mask[0], :] = 1e6, -1e6
+    assert torch.equal(ops.attention(query, key, value, mask, causal, allow_int8=True), actual)
 
 
 def test_a_mask_of_the_wrong_shape_raises():

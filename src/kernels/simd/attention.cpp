@@ -1,7 +1,7 @@
 #include "kernels/attention.h"
 
-#include "kernels/simd/float_math.h"
 #include "kernels/simd/float_tile.h"
+#include "kernels/simd/softmax.h"
 #include "kernels/vec/zip.h"
 
 namespace jitquant::kernels {
@@ -15,15 +15,15 @@ constexpr int64_t kWidth = kFloatTileColumns;
 // The parts of the scratch memory, in floats. Keys and values are copied even where their layout would
 // do, as the rows of a merged projection fall on few cache sets.
 struct Layout {
-  int64_t valueStride, scoreStride;
+  int64_t valueStride;
   int64_t values, scores, end;  // offsets; the keys come first, as [panel][feature][kWidth]
 
   explicit Layout(const AttentionHead& head)
       : valueStride(roundUp(head.valueFeatures, kLanes)),
-        scoreStride((divideUp(head.keys, kLanes) | 1) * kLanes),
+
         values(roundUp(head.keys, kWidth) * head.keyFeatures),
         scores(values + head.keys * valueStride),
-        end(scores + kQueryBlock * scoreStride) {}
+        end(scores + kQueryBlock * scoreStride(head.keys)) {}
 };
 
 void packKeys(const AttentionHead& head, int64_t keys, float* packed) {
@@ -62,38 +62,6 @@ void multiply(StridedRows<const float> a, int64_t rows, StridedRows<const float>
   }
 }
 
-// Scales and masks the scores of a query, pads them to whole vectors with -inf, and gives the largest.
-float maskScores(const AttentionHead& head, int64_t query, int64_t keys, float* scores) {
-  const float* added = head.addedMask.data ? head.addedMask[query] : nullptr;
-  const uint8_t* keep = head.keepMask.data ? head.keepMask[query] : nullptr;
-  const int64_t visible = head.causal ? atMost(keys, query + 1) : keys;
-  const F32 scale = splat(head.scale);
-  F32 largest = splat(-kInfinity);
-  forEachVector(visible, [&](int64_t i, int count) {
-    F32 score = load<F32>(scores + i) * scale;
-    if (added) score += loadSome(added + i, count);
-    if (keep) score = loadBytes(keep + i, count) != 0 ? score : score - kInfinity;
-    score = keepLanes(score, count, -kInfinity);
-    largest = atLeast(largest, score);
-    store(scores + i, score);
-  });
-  for (int64_t i = roundUp(visible, kLanes); i < keys; i += kLanes) store(scores + i, splat(-kInfinity));
-  return maxOfLanes(largest);
-}
-
-// Turns scores into unnormalized weights, and gives the factor that normalizes them.
-float exponentiate(float* scores, int64_t keys, float largest) {
-  const F32 offset = splat(largest == -kInfinity ? 0.F : largest);
-  F32 sum{};
-  for (int64_t i = 0; i < keys; i += kLanes) {
-    const F32 weight = exp2((load<F32>(scores + i) - offset) * kLog2E);
-    sum += weight;
-    store(scores + i, weight);
-  }
-  const float total = sumOfLanes(sum);
-  return total == 0 ? 0 : 1 / total;
-}
-
 }  // namespace
 
 template <>
@@ -105,23 +73,24 @@ template <>
 void attend<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t queryEnd, float* scratch) {
   const Layout layout(head);
   const StridedRows<float> values{scratch + layout.values, layout.valueStride};
-  const StridedRows<float> scores{scratch + layout.scores, layout.scoreStride};
-  const auto keysSeenBefore = [&](int64_t query) {
-    return head.causal ? atMost(head.keys, query) : head.keys;
-  };
-  packKeys(head, keysSeenBefore(queryEnd), scratch);
-  packValues(head, keysSeenBefore(queryEnd), values);
+  const StridedRows<float> scores{scratch + layout.scores, scoreStride(head.keys)};
+  packKeys(head, keysSeen(head, queryEnd), scratch);
+  packValues(head, keysSeen(head, queryEnd), values);
 
   for (int64_t first = queryBegin; first < queryEnd; first += kQueryBlock) {
-    const int64_t rows = atMost(queryEnd - first, kQueryBlock), keys = keysSeenBefore(first + rows);
+    const int64_t rows = atMost(queryEnd - first, kQueryBlock), keys = keysSeen(head, first + rows);
     for (int64_t key = 0; key < keys; key += kWidth) {
       multiply({head.query[first], head.query.stride}, rows, {scratch + key * head.keyFeatures, kWidth},
                head.keyFeatures, keys - key, {scores.data + key, scores.stride});
     }
     // One pass over all rows at a time, so that the CPU can overlap their reductions.
     float largest[kQueryBlock], normalizers[kQueryBlock];
-    for (int64_t r = 0; r < rows; ++r) largest[r] = maskScores(head, first + r, keys, scores[r]);
-    for (int64_t r = 0; r < rows; ++r) normalizers[r] = exponentiate(scores[r], keys, largest[r]);
+    for (int64_t r = 0; r < rows; ++r) largest[r] = maskScores(head, first + r, keys, head.scale, scores[r]);
+    for (int64_t r = 0; r < rows; ++r) {
+      float* weights = scores[r];
+      normalizers[r] =
+          1 / exponentiate(weights, keys, largest[r], [&](int64_t i, F32 v) { store(weights + i, v); });
+    }
 
     for (int64_t feature = 0; feature < head.valueFeatures; feature += kWidth) {
       const int64_t columns = atMost(head.valueFeatures - feature, kWidth);

@@ -10,6 +10,7 @@ namespace jitquant::kernels::JITQUANT_SET {
 
 inline constexpr float kInfinity = __builtin_inff();
 inline constexpr float kLog2E = 1.44269504F;
+using U32 [[gnu::vector_size(sizeof(F32))]] = uint32_t;
 using Lanes = std::make_integer_sequence<int, kLanes>;
 
 template <int... kLane>
@@ -73,6 +74,8 @@ JITQUANT_INLINE void storeSome(float* target, F32 v, int count) {
   }
 }
 
+JITQUANT_INLINE F32 magnitude(F32 x) { return F32(I32(x) & 0x7fffffff); }
+
 // Horner's rule, with the constant term first.
 template <class... Rest>
 JITQUANT_INLINE F32 polynomial(F32 x, float first, Rest... rest) {
@@ -90,7 +93,6 @@ JITQUANT_INLINE F32 exp2(F32 x) {
   x = atLeast(x, splat(-127.F));
   const F32 rounded = x + kRounder;
   const F32 fraction = x - (rounded - kRounder);
-  using U32 [[gnu::vector_size(sizeof(F32))]] = uint32_t;
   return F32(U32(rounded) << 23) *
          polynomial(fraction, 1.F, 0.693146978F, 0.240222421F, 0.0555073375F, 0.00967151305F, 0.00132647273F);
 }
@@ -109,11 +111,10 @@ JITQUANT_INLINE F32 tanh(F32 x) {
 // max(x, 0) - |x| erfc(|x| / sqrt 2) / 2, where erfc is a polynomial to the power -16 (Abramowitz and
 // Stegun, 7.1.28). Both constant factors are folded into the coefficients.
 JITQUANT_INLINE F32 gelu(F32 x) {
-  const F32 magnitude = F32(I32(x) & 0x7fffffff);
-  F32 power = polynomial(magnitude, 1.04427378F, 0.052075163F, 0.0220769985F, 0.00342273924F, 3.9686137e-5F,
-                         5.1055209e-5F, 5.62129966e-6F);
+  F32 power = polynomial(magnitude(x), 1.04427378F, 0.052075163F, 0.0220769985F, 0.00342273924F,
+                         3.9686137e-5F, 5.1055209e-5F, 5.62129966e-6F);
   for (int i = 0; i < 4; ++i) power *= power;
-  return atLeast(x, F32{}) - magnitude / power;
+  return atLeast(x, F32{}) - magnitude(x) / power;
 }
 
 JITQUANT_INLINE F32 geluTanh(F32 x) {

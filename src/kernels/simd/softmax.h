@@ -1,0 +1,51 @@
+// The steps of attention between its two multiplies, for one query.
+#pragma once
+
+#include "kernels/attention.h"
+#include "kernels/packed_matrix.h"
+#include "kernels/simd/float_math.h"
+
+namespace jitquant::kernels::JITQUANT_SET {
+
+// An odd number of vectors, so that the rows of a block spread over the cache's sets.
+JITQUANT_INLINE int64_t scoreStride(int64_t keys) { return (divideUp(keys, kLanes) | 1) * kLanes; }
+
+// How many keys matter to the queries before `queryEnd`.
+JITQUANT_INLINE int64_t keysSeen(const AttentionHead& head, int64_t queryEnd) {
+  return head.causal ? atMost(head.keys, queryEnd) : head.keys;
+}
+
+// Scales and masks the scores, pads them to whole vectors with -inf, and gives the largest.
+JITQUANT_INLINE float maskScores(const AttentionHead& head, int64_t query, int64_t keys, float scale,
+                                 float* scores) {
+  const float* added = head.addedMask.data ? head.addedMask[query] : nullptr;
+  const uint8_t* keep = head.keepMask.data ? head.keepMask[query] : nullptr;
+  const int64_t visible = keysSeen(head, query + 1);
+  F32 largest = splat(-kInfinity);
+  forEachVector(visible, [&](int64_t i, int count) {
+    F32 score = load<F32>(scores + i) * scale;
+    if (added) score += loadSome(added + i, count);
+    if (keep) score = loadBytes(keep + i, count) != 0 ? score : score - kInfinity;
+    score = keepLanes(score, count, -kInfinity);
+    largest = atLeast(largest, score);
+    store(scores + i, score);
+  });
+  for (int64_t i = roundUp(visible, kLanes); i < keys; i += kLanes) store(scores + i, splat(-kInfinity));
+  return maxOfLanes(largest);
+}
+
+// Calls consume(offset, weights) with the unnormalized softmax, and gives its sum. That is at least 1,
+// and is 1 for a query that sees no key, whose weights are all zero.
+template <class Consume>
+JITQUANT_INLINE float exponentiate(const float* scores, int64_t keys, float largest, Consume consume) {
+  const F32 offset = splat(largest == -kInfinity ? 0.F : largest);
+  F32 sum{};
+  for (int64_t i = 0; i < keys; i += kLanes) {
+    const F32 weights = exp2((load<F32>(scores + i) - offset) * kLog2E);
+    sum += weights;
+    consume(i, weights);
+  }
+  return atLeast(sumOfLanes(sum), 1.F);
+}
+
+}  // namespace jitquant::kernels::JITQUANT_SET
