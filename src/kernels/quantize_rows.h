@@ -37,10 +37,10 @@ struct RowTransform {
 template <Isa>
 void rotateRow(const float* input, int64_t features, float* output);
 
-// `scratch` holds `features` floats.
+// `scratch` holds two rows of floats.
 template <Isa>
-RowParams quantizeRow(const float* input, int64_t features, const RowTransform& transform, float* scratch,
-                      uint8_t* output);
+void quantizeRows(const float* input, int64_t stride, int64_t count, int64_t features,
+                  const RowTransform& transform, float* scratch, const QuantizedRows& output);
 
 template <Isa>
 void dequantizeRow(const uint8_t* input, int64_t features, RowParams params, float* output);

@@ -22,7 +22,7 @@ std::optional<int64_t> uniformRowStride(const at::Tensor& tensor) {
 }  // namespace
 
 at::Tensor emptyRows(c10::IntArrayRef sizes, int64_t features) {
-  at::DimVector shape(sizes.begin(), sizes.end());
+  at::DimVector shape(sizes);
   shape.back() = features;
   return emptyContiguous(shape, at::kFloat);
 }

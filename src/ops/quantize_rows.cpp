@@ -76,7 +76,7 @@ class Normalization {
   // Calls consume(first row, row count, normalized rows) for a few rows at a time, while they are in cache.
   template <class Consume>
   void run(Consume consume) const {
-    constexpr int64_t kRowsAtOnce = 4;
+    constexpr int64_t kRowsAtOnce = 8;
     const auto normalize = JITQUANT_DISPATCH(activeIsa(), kernels::layerNormRow);
     float* target = output_.mutable_data_ptr<float>();
     parallelRows(input_.count, norm_.features, [&](int64_t begin, int64_t end) {
@@ -147,11 +147,9 @@ RowQuantizer::RowQuantizer(const char* op, int64_t features, bool rotate, const 
       transform_{shift_.data(), gain_.data(), rotate} {}
 
 void RowQuantizer::quantize(const float* input, int64_t stride, int64_t count, QuantizedRows output) const {
-  const Scratch<float> scratch(features_);
-  const auto quantizeRow = JITQUANT_DISPATCH(activeIsa(), kernels::quantizeRow);
-  for (int64_t r = 0; r < count; ++r)
-    output.params[r] =
-        quantizeRow(input + r * stride, features_, transform_, scratch.data(), output.from(r).levels);
+  const Scratch<float> scratch(2 * features_);
+  JITQUANT_DISPATCH(activeIsa(), kernels::quantizeRows)(input, stride, count, features_, transform_,
+                                                        scratch.data(), output);
 }
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {

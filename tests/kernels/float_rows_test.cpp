@@ -35,10 +35,11 @@ TEST_P(FloatRows, RotationIsTheHadamardTransformOfEachBlock) {
 TEST_P(FloatRows, QuantizationErrsByAtMostHalfAStep) {
   for (int64_t n = 1; n < kLongest; ++n) {
     const auto input = normalFloats(n, 1), shift = normalFloats(n, 2), gain = normalFloats(n, 3);
-    std::vector<float> moved(n), scratch(n), restored(n);
+    std::vector<float> moved(n), scratch(2 * n), restored(n);
     std::vector<uint8_t> levels(n);
-    const RowParams params = JITQUANT_DISPATCH(isa(), quantizeRow)(
-        input.data(), n, {shift.data(), gain.data(), true}, scratch.data(), levels.data());
+    RowParams params{};
+    JITQUANT_DISPATCH(isa(), quantizeRows)(input.data(), n, 1, n, {shift.data(), gain.data(), true},
+                                           scratch.data(), {levels.data(), n, &params});
     JITQUANT_DISPATCH(isa(), dequantizeRow)(levels.data(), n, params, restored.data());
     for (int64_t i = 0; i < n; ++i) moved[i] = (input[i] - shift[i]) * gain[i];
     double low = 0, high = 0;
@@ -55,11 +56,13 @@ TEST_P(FloatRows, QuantizationMarksRowsThatAreNotFinite) {
   constexpr int64_t n = 83;
   for (const float bad : {NAN, INFINITY, -INFINITY}) {
     for (int64_t i = 0; i < n; ++i) {
-      std::vector<float> input = normalFloats(n, 1), scratch(n);
+      std::vector<float> input = normalFloats(n, 1), scratch(2 * n);
       std::vector<uint8_t> levels(n);
       input[i] = bad;
-      const auto quantize = JITQUANT_DISPATCH(isa(), quantizeRow);
-      ASSERT_TRUE(std::isnan(quantize(input.data(), n, {}, scratch.data(), levels.data()).scale));
+      RowParams params{};
+      JITQUANT_DISPATCH(isa(), quantizeRows)(input.data(), n, 1, n, {}, scratch.data(),
+                                             {levels.data(), n, &params});
+      ASSERT_TRUE(std::isnan(params.scale));
     }
   }
 }

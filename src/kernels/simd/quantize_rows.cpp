@@ -19,16 +19,20 @@ JITQUANT_INLINE F32 rotateLanes(F32 v) {
   return v;
 }
 
-JITQUANT_INLINE void rotateBlock(Block& block) {
-  JITQUANT_UNROLL for (F32& v : block) v = rotateLanes(v * 0.125F);
-  JITQUANT_UNROLL for (int bit = 1; bit < kBlockVectors; bit *= 2) {
-    JITQUANT_UNROLL for (int i = 0; i < kBlockVectors; ++i) {
-      if (i & bit) continue;
-      const F32 low = block[i], high = block[i | bit];
-      block[i] = low + high;
-      block[i | bit] = low - high;
-    }
+template <int kBit = 1>
+JITQUANT_INLINE void rotateVectors(Block& block) {
+  JITQUANT_UNROLL for (int i = 0; i < kBlockVectors; ++i) {
+    if (i & kBit) continue;
+    const F32 low = block[i], high = block[i | kBit];
+    block[i] = low + high;
+    block[i | kBit] = low - high;
   }
+  if constexpr (2 * kBit < kBlockVectors) rotateVectors<2 * kBit>(block);
+}
+
+JITQUANT_INLINE void rotateBlock(Block& block) {
+  JITQUANT_UNROLL for (int i = 0; i < kBlockVectors; ++i) block[i] = rotateLanes(block[i] * 0.125F);
+  rotateVectors(block);
 }
 
 // The range of a row, which always includes zero.
@@ -62,6 +66,9 @@ struct Range {
   for (; done + kRotationBlock <= features; done += kRotationBlock) {
     Block block;
     JITQUANT_UNROLL for (int64_t v = 0; v < kBlockVectors; ++v) block[v] = read(done + v * kLanes, kLanes);
+    // Rows are often in a far cache, and too short for the CPU to notice the pattern.
+    JITQUANT_UNROLL for (int64_t i = 0; i < kRotationBlock; i += 16)
+        __builtin_prefetch(input + done + i + 512);
     if (transform.rotate) rotateBlock(block);
     JITQUANT_UNROLL for (int64_t v = 0; v < kBlockVectors; ++v) {
       ranges[v % 2].include(block[v]);
@@ -77,27 +84,23 @@ struct Range {
   return ranges[0];
 }
 
-}  // namespace
-
-template <>
-void rotateRow<kIsa>(const float* input, int64_t features, float* output) {
-  transformRow(input, features, {.rotate = true}, output);
+JITQUANT_INLINE RowParams chooseParams(const Range& range) {
+  // The ends are scaled apart, as their difference could overflow. The floor keeps the inverse finite.
+  const float low = minOfLanes(range.low), high = maxOfLanes(range.high);
+  const float step = high * (1.F / 255) - low * (1.F / 255);
+  const float scale = high == low ? 1.F : atLeast(step, 0x1p-126F);
+  if (sumOfLanes(range.poison) != 0) return {__builtin_nanf(""), 0};
+  return {scale, static_cast<float>(roundToInt(splat(-low / scale))[0])};
 }
 
-template <>
-RowParams quantizeRow<kIsa>(const float* input, int64_t features, const RowTransform& transform,
-                            float* scratch, uint8_t* output) {
-  const Range range = transformRow(input, features, transform, scratch);
-  if (sumOfLanes(range.poison) != 0) {
+JITQUANT_INLINE void writeLevels(const float* values, int64_t features, RowParams params, uint8_t* output) {
+  if (params.scale != params.scale) {
     std::memset(output, 0, features);
-    return {__builtin_nanf(""), 0};
+    return;
   }
-  // The ends are scaled apart, as their difference could overflow. The floor keeps the inverse finite.
-  const float low = minOfLanes(range.low) * (1.F / 255), high = maxOfLanes(range.high) * (1.F / 255);
-  const float scale = high == low ? 1.F : atLeast(high - low, 0x1p-126F);
-  const F32 inverse = splat(1.F / scale), zeroPoint = toFloat(roundToInt(splat(low * -255) * inverse));
+  const F32 inverse = splat(1 / params.scale), zeroPoint = splat(params.zeroPoint);
   const auto level = [&](int64_t i, int count) {
-    return fma(loadSome(scratch + i, count), inverse, zeroPoint);
+    return fma(loadSome(values + i, count), inverse, zeroPoint);
   };
   constexpr int64_t kStep = sizeof(U8), kQuarter = kLanes;
   int64_t done = 0;
@@ -109,7 +112,25 @@ RowParams quantizeRow<kIsa>(const float* input, int64_t features, const RowTrans
   forEachVector(features - done, [&](int64_t i, int count) {
     storePartial(output + done + i, roundToBytes(level(done + i, count), F32{}, F32{}, F32{}), count);
   });
-  return {scale, zeroPoint[0]};
+}
+
+}  // namespace
+
+template <>
+void rotateRow<kIsa>(const float* input, int64_t features, float* output) {
+  transformRow(input, features, {.rotate = true}, output);
+}
+
+// Each row is written out after the next is transformed, which hides the wait for its scale.
+template <>
+void quantizeRows<kIsa>(const float* input, int64_t stride, int64_t count, int64_t features,
+                        const RowTransform& transform, float* scratch, const QuantizedRows& output) {
+  const auto staged = [&](int64_t row) { return scratch + row % 2 * features; };
+  for (int64_t row = 0; row <= count; ++row) {
+    if (row < count)
+      output.params[row] = chooseParams(transformRow(input + row * stride, features, transform, staged(row)));
+    if (row > 0) writeLevels(staged(row - 1), features, output.params[row - 1], output.from(row - 1).levels);
+  }
 }
 
 template <>
