@@ -22,7 +22,7 @@ std::optional<int64_t> uniformRowStride(const at::Tensor& tensor) {
 }  // namespace
 
 at::Tensor emptyRows(c10::IntArrayRef sizes, int64_t features) {
-  at::DimVector shape(sizes);
+  std::vector<int64_t> shape = sizes.vec();
   shape.back() = features;
   return emptyContiguous(shape, at::kFloat);
 }
