@@ -10,28 +10,33 @@ from torch import Tensor
 from . import _C
 from .fitting import Rounding, Trials
 
-# Room above the greatest value that calibration saw in a channel.
-HEADROOM = 1.25
+# A channel that exceeds its calibrated range saturates, which costs far more than rounding does, and
+# a sample cannot show it. So each channel keeps this much room above its greatest value,
+HEADROOM = 1.5
+# times this power of the ratio between its greatest values in the two halves of the data.
+DOUBT = 4
 MAX_GAIN = 16
-# Full gains suit a depthwise layer. In a dense one they spread the columns of the weight apart.
-STRENGTHS = (0.0, 0.5, 1.0)
+# For the same reason, gains must cut the layer's squared error to this share.
+REQUIRED_SHARE = 0.6
 
 
-def divide_columns(matrix: Tensor, gains: Tensor, taps: int) -> Tensor:
-    per_column = gains.repeat_interleave(taps).view(-1, 1, matrix.size(1))
-    return (matrix.unflatten(0, (len(per_column), -1)) / per_column).flatten(0, 1)
+def with_input_gains(matrix: Tensor, rows: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:
+    """The weight and the sample of a layer whose input channels have grown by `gains`."""
+    per_column = gains.repeat_interleave(rows.size(1) // len(gains))
+    per_group = per_column.view(-1, 1, matrix.size(1))
+    return (matrix.unflatten(0, (len(per_group), -1)) / per_group).flatten(0, 1), rows * per_column
 
 
-def choose_gains(matrix: Tensor, rows: Tensor, lows: Tensor, highs: Tensor, params: _C.QParams) -> Tensor:
-    """Gains for the input channels of a layer, whose ranges are `lows` to `highs`."""
-    low, high = -params.zero_point * params.scale, (255 - params.zero_point) * params.scale
-    share = torch.maximum(lows / low if low else torch.zeros_like(lows), highs / high if high else lows * 0)
-    room = (1 / (HEADROOM * share)).clamp(1, MAX_GAIN)
-    taps = rows.size(1) // len(room)
-
-    def error(gains: Tensor) -> float:
-        return Trials(divide_columns(matrix, gains, taps), rows * gains.repeat_interleave(taps)).error(
-            Rounding(params)
-        )
-
-    return min((room**strength for strength in STRENGTHS), key=error)
+def choose_gains(matrix: Tensor, rows: Tensor, extremes: Tensor, params: _C.QParams) -> Tensor | None:
+    """Gains for the input channels of a layer, if any are worth having. See `ChannelRanges` for `extremes`."""
+    levels = torch.tensor([params.zero_point, 255 - params.zero_point]).clamp_min(1)
+    lesser, greater = (extremes / (levels[:, None] * params.scale)).amax(1).aminmax(dim=0)
+    room = (1 / (HEADROOM * greater * (greater / lesser) ** DOUBT)).nan_to_num(1).clamp(1, MAX_GAIN)
+    if room.max() == 1:
+        return None
+    # Full gains suit a depthwise layer. In a dense one they spread the columns of the weight apart.
+    trials = [
+        (Trials(*with_input_gains(matrix, rows, g)).error(Rounding(params)), g) for g in (room, room.sqrt())
+    ]
+    error, gains = min(trials, key=lambda trial: trial[0])
+    return gains if error < REQUIRED_SHARE * Trials(matrix, rows).error(Rounding(params)) else None

@@ -35,9 +35,10 @@ class RangeObserver(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.numel() > 0:
             low, high = -math.inf, math.inf  # what cannot be quantized has no finite range
-            if x.dtype == torch.float32 and _is_finite(x.detach()):
-                least, greatest = torch.aminmax(x.detach())
-                low, high = float(least), float(greatest)
+            if x.dtype == torch.float32:
+                least, greatest = float(x.detach().min()), float(x.detach().max())
+                if math.isfinite(greatest - least):
+                    low, high = least, greatest
             self.pending_low, self.pending_high = min(self.pending_low, low), max(self.pending_high, high)
         return x
 
@@ -76,6 +77,40 @@ class DelegatingObserver(nn.Module):
         self.pending.clear()
 
 
+class ChannelRanges(nn.Module):
+    """The extremes of each channel of a convolution's input, as [half, (-low, high), channel].
+
+    Images alternate between two halves, whose difference shows how far the extremes can be trusted.
+    """
+
+    spatial_dims: list[int]
+
+    def __init__(self, spatial_dims: int) -> None:
+        super().__init__()
+        self.spatial_dims = list(range(-spatial_dims, 0))
+        self.extremes = self.pending = torch.zeros(2, 2, 1)
+        self.images = self.pending_images = 0
+
+    @torch.jit.export
+    def begin(self) -> None:
+        self.pending, self.pending_images = self.extremes, self.images
+
+    def forward(self, x: Tensor) -> Tensor:
+        by_image = torch.stack([-x.amin(self.spatial_dims), x.amax(self.spatial_dims)], -2)
+        by_image = by_image.reshape(-1, 2, by_image.size(-1))
+        half = (torch.arange(len(by_image)) + self.pending_images) % 2
+        self.pending_images += len(by_image)
+        extremes = torch.stack([(by_image * (half == i)[:, None, None]).amax(0) for i in range(2)])
+        # With the wrong number of channels, the layer itself is about to raise.
+        if self.pending.size(2) in [1, extremes.size(2)]:
+            self.pending = torch.maximum(self.pending, extremes)
+        return by_image
+
+    @torch.jit.export
+    def commit(self) -> None:
+        self.extremes, self.images = self.pending, self.pending_images
+
+
 class LayerObserver(nn.Module):
     """A layer's settings, the range of each of its input channels, and a sample of what it multiplies."""
 
@@ -90,15 +125,15 @@ class LayerObserver(nn.Module):
         self.weight_observer = _plain_observer(qconfig.weight()) if qconfig.weight else None
         self.takes_sample = self.has_own_scales and (op == "linear" or bool(window))
         self.sample = RowSample(window)
-        self.channel_dim = -1 - len(window[0]) if window else -1
+        self.tracks_channels = self.has_own_scales and bool(window)
+        self.channels = ChannelRanges(len(window[0]) if window else 0)
         self.was_reached = self.pending_reached = False
         self.was_calibrated = self.pending_empty = False
-        self.lows = self.pending_lows = self.highs = self.pending_highs = torch.zeros(())
 
     @torch.jit.export
     def begin(self) -> None:
-        self.pending_reached, self.pending_lows, self.pending_highs = self.was_reached, self.lows, self.highs
-        self.pending_empty = False
+        self.pending_reached, self.pending_empty = self.was_reached, False
+        self.channels.begin()
         self.sample.begin()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -111,25 +146,19 @@ class LayerObserver(nn.Module):
         return x
 
     def _observe(self, x: Tensor) -> None:
-        if not _is_finite(x):
+        extremes = self.channels(x) if self.tracks_channels else x
+        if not _is_finite(extremes):
             raise ValueError(
                 f"the input of {self.op} layer '{self.path}' holds NaN or inf, so this batch was not used"
                 " for calibration. Check the data, or give the layer a dynamic qconfig or None."
             )
         if self.takes_sample:
             self.sample(x)
-        if self.takes_sample and self.op != "linear":
-            others = [dim for dim in range(-x.dim(), 0)]
-            others.remove(self.channel_dim)
-            lows, highs = x.amin(others), x.amax(others)
-            # With the wrong number of channels, the layer itself is about to raise.
-            if self.pending_lows.numel() in [1, lows.numel()]:
-                self.pending_lows = torch.minimum(self.pending_lows, lows)
-                self.pending_highs = torch.maximum(self.pending_highs, highs)
 
     @torch.jit.export
     def commit(self) -> None:
-        self.was_reached, self.lows, self.highs = self.pending_reached, self.pending_lows, self.pending_highs
+        self.was_reached = self.pending_reached
+        self.channels.commit()
         # A call that took another branch counts as calibration. An empty batch does not.
         self.was_calibrated = self.was_calibrated or self.was_reached or not self.pending_empty
         self.sample.commit()

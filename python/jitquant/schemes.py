@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from . import _C
-from .equalization import choose_gains, divide_columns
+from .equalization import choose_gains, with_input_gains
 from .fitting import Fit, Rounding, Trials, dynamic_roundings, fit, rounding_without_sample
 from .weights import round_as_observed, round_to_nearest
 
@@ -55,7 +55,7 @@ class Int8Layer:
     def equalize_with(self, producer: "Int8Layer") -> None:
         rows, params = self._rows(), self.layer.input
         if rows is not None and params:
-            gains = choose_gains(self._matrix(), rows, self.settings.lows, self.settings.highs, params)
+            gains = choose_gains(self._matrix(), rows, self.settings.channels.extremes, params)
             self.input_gains = producer.output_gains = gains
 
     def _rounding(self, matrix: Tensor, rows: Tensor | None) -> Rounding:
@@ -75,9 +75,7 @@ class Int8Layer:
     def _fit(self) -> Fit:
         matrix, rows = self._matrix(), self._rows()
         if self.input_gains is not None and rows is not None:
-            taps = rows.size(1) // len(self.input_gains)
-            matrix = divide_columns(matrix, self.input_gains, taps)
-            rows = rows * self.input_gains.repeat_interleave(taps)
+            matrix, rows = with_input_gains(matrix, rows, self.input_gains)
         rounding = self._rounding(matrix, rows)
         if self.settings.weight_observer is not None:
             return Fit(rounding, round_as_observed(self.settings.weight_observer, matrix))
