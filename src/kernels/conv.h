@@ -43,6 +43,9 @@ struct ConvArgs {
   int64_t outputStart = 0;
   int64_t outputStride = 0;
   Epilogue epilogue;
+  // Optional, per height of the output: a bit for each segment that may hold anything but zeros.
+  // At least one is set. Tiles skip the segments before the first and after the last.
+  const uint32_t* liveSegments = nullptr;
 };
 
 template <Isa>

@@ -63,6 +63,10 @@ struct DirectConv {
                           !depthwise && layout.depth() != layout.channels * layout.taps);
     const Scratch<int64_t> segmentOffsets(layout.segments());
     input.listSegments(layout.tapsPerSegment, segmentOffsets.data());
+    const Scratch<uint32_t> liveSegments(axes[1].output);
+    // A segment's last step can reach from padding into data, which only zero weights cancel.
+    const bool skips =
+        !depthwise && !weight.matrix(0).zeroPoints && input.listLiveSegments(layout, liveSegments.data());
 
     const auto runPart = [&](Range pixels, Range columns) {
       input.forEachPiece(pixels, [&](Range piece, const uint8_t* window) {
@@ -77,7 +81,8 @@ struct DirectConv {
                                      .columnBegin = columns.begin,
                                      .columnEnd = columns.end,
                                      .outputStride = weight.columns(),
-                                     .epilogue = epilogue};
+                                     .epilogue = epilogue,
+                                     .liveSegments = skips ? liveSegments.data() : nullptr};
         if (!depthwise) return multiplyGroups(args);
         JITQUANT_DISPATCH(activeIsa(), kernels::convolveDepthwise)(args, weight.depthwiseWeights(false));
       });

@@ -51,6 +51,26 @@ void ConvInput::listSegments(int64_t tapsPerSegment, int64_t* offsets) const {
   }
 }
 
+bool ConvInput::listLiveSegments(const kernels::DepthLayout& layout, uint32_t* live) const {
+  constexpr int64_t kLeastDepth = 256;  // of a tile that does not notice the bookkeeping
+  const ConvAxis& height = axes_[1];
+  if (call_.xZeroPoint != 0 || !height.needsPadding() || layout.segments() > 32 ||
+      layout.depth() < kLeastDepth) {
+    return false;
+  }
+  const int64_t segmentsPerRow = axes_[2].kernel / layout.tapsPerSegment;
+  std::fill_n(live, height.output, 0);
+  for (int64_t segment = 0; segment < layout.segments(); ++segment) {
+    const int64_t shift = segment / segmentsPerRow % height.kernel * height.dilation - height.padding;
+    for (int64_t y = 0; y < height.output; ++y) {
+      const int64_t row = y * height.stride + shift;
+      if (row >= 0 && row < height.input) live[y] |= 1U << segment;
+    }
+  }
+  std::replace(live, live + height.output, 0U, 1U);
+  return true;
+}
+
 int64_t ConvInput::bytesPerOutputPixel() const {
   return kernels::divideUp(grid_.imageStep, grid_.sizes[0] * grid_.sizes[1] * grid_.sizes[2]);
 }

@@ -19,6 +19,8 @@ class ConvInput {
   const kernels::WindowGrid& grid() const { return grid_; }
   // From a window's start to every `tapsPerSegment`th tap.
   void listSegments(int64_t tapsPerSegment, int64_t* offsets) const;
+  // Fills in ConvArgs::liveSegments and returns true, where rows of padding are zeros worth skipping.
+  bool listLiveSegments(const kernels::DepthLayout& layout, uint32_t* live) const;
   int64_t bytesPerOutputPixel() const;
 
   // Calls use(pixels, the window of the first) on consecutive pieces of a range of output pixels.

@@ -11,9 +11,8 @@ inline at::Tensor emptyContiguous(at::IntArrayRef sizes, at::ScalarType dtype) {
   return at::detail::empty_cpu(sizes, dtype);
 }
 
-inline at::Tensor emptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) {
-  return at::detail::empty_strided_cpu(sizes, strides, dtype);
-}
+// For activations: large ones reuse the memory of those freed before.
+at::Tensor emptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype);
 
 // `x` with no gaps or overlaps in memory, and with the strides that empty_like(x) has.
 inline at::Tensor dense(const at::Tensor& x) {

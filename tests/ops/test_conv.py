@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from ops.strategies import (
+    Quantization,
     activations,
     assert_channels_last,
     channel_counts,
@@ -12,6 +13,7 @@ from ops.strategies import (
     ops,
     quantizations,
     symmetric_weight,
+    tensors,
     weights,
 )
 
@@ -77,6 +79,22 @@ def test_transposed_conv_matches_float64(dims, data):
     check_conv(
         data, f"conv_transpose{dims}d", data.draw(st.one_of(*groupings.values())), kernel, size, geometry
     )
+
+
+@given(
+    st.sampled_from([1, 2]),
+    per_axis(2, 1, 2),
+    per_axis(2, 1, 2),
+    per_axis(2, 1, 6),
+    per_axis(2, 3, 9),
+    st.data(),
+)
+def test_skipping_rows_of_zero_padding_changes_nothing(groups, stride, dilation, padding, size, data):
+    weight = data.draw(weights((70, 33, 3, 3), 70))
+    x, quantization = data.draw(tensors((2, 33 * groups, *size))), Quantization(0.02, 0)
+    exact = functional.conv2d(quantization.real(x), *weight.real(), stride, padding, dilation, groups)
+    packed = ops.conv2d_prepack(*weight, stride, padding, dilation, groups)
+    check_layer(data, ops.conv2d, x, quantization, packed, exact)
 
 
 @given(channel_counts, per_axis(2, 1, 2), per_axis(2, 1, 3), per_axis(2, 1, 12), quantizations(), st.data())

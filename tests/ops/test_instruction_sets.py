@@ -30,7 +30,7 @@ def digest_of_results():
         packed = ops.conv2d_prepack(
             *weight(70, 70 // groups, kernel, kernel, zero_point=zero_point), 1, kernel // 2, 1, groups
         )
-        results.append(ops.conv2d(results[1], 0.02, 99, packed, 0.1, 128))
+        results.append(ops.conv2d(results[1], 0.02, 0, packed, 0.2, 128))
         results.append(
             ops.conv2d(results[1], 0.02, 99, packed, 0.1, 128, residual=results[1], residual_scale=0.03)
         )

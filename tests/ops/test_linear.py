@@ -39,6 +39,11 @@ def test_extreme_values_do_not_overflow(inputs, value, zero_point):
     assert torch.equal(actual, torch.full((2, 3), float(255 * (value - zero_point) * inputs)))
 
 
+def test_results_beyond_32_bits_saturate():
+    packed = ops.linear_prepack(torch.tensor([[100], [-100]]).char(), torch.ones(1), torch.tensor([0]))
+    assert ops.linear(torch.tensor([200]).byte(), 1.0, 0, packed, 1e-9, 5).tolist() == [255, 0]
+
+
 def test_residual_of_another_dtype_promotes_as_add_does():
     packed, x = ops.linear_prepack(*symmetric_weight(5, 4)), torch.randn(3, 4)
     residual = torch.randn(3, 5, dtype=torch.float64)

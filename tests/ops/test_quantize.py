@@ -77,3 +77,12 @@ def test_bad_axis_and_count_are_named():
         ops.quantize_per_channel(x, torch.ones(2), zero_points, 2)
     with pytest.raises(ValueError, match=r"scales must have 1 element or one per channel \(3\)"):
         ops.quantize_per_channel(x, torch.ones(2), zero_points, 1)
+
+
+def test_large_results_reuse_memory_only_once_it_is_free():
+    x = torch.ones(300_000)
+    results = [ops.quantize(x, 1.0, zero_point) for zero_point in range(6)]
+    address = results.pop().data_ptr()
+    assert ops.quantize(x, 1.0, 99).data_ptr() == address
+    assert [q.unique().tolist() for q in results] == [[1], [2], [3], [4], [5]]
+    assert torch.equal(results[0].resize_(900_000)[:300_000], x.byte())

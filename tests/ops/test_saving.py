@@ -4,6 +4,7 @@ import io
 import pytest
 import torch
 
+import jitquant
 from ops.strategies import ops, symmetric_weight
 
 
@@ -31,25 +32,25 @@ class Network(torch.nn.Module):
 
 def saved(module):
     file = io.BytesIO()
-    torch.jit.save(module, file)
+    jitquant.save(module, file)
     return file.getvalue()
 
 
 @pytest.mark.parametrize(
     "duplicate",
-    [lambda m: m, copy.deepcopy, lambda m: torch.jit.load(io.BytesIO(saved(m)))],
+    [lambda m: m, copy.deepcopy, lambda m: jitquant.load(io.BytesIO(saved(m)))],
     ids=["script", "deepcopy", "load"],
 )
 def test_scripted_copies_give_the_same_bits(duplicate):
     network, x = Network(), torch.randn(2, 3, 15, 16)
-    assert torch.equal(duplicate(torch.jit.script(network))(x), network(x))
+    assert torch.equal(duplicate(jitquant.script(network))(x), network(x))
 
 
 def test_file_holds_about_a_byte_per_weight():
     network = Network()
-    small = len(saved(torch.jit.script(network)))
+    small = len(saved(jitquant.script(network)))
     network.head = ops.linear_prepack(*symmetric_weight(500, 1001))
-    assert len(saved(torch.jit.script(network))) - small < 1.02 * 500 * 1001
+    assert len(saved(jitquant.script(network))) - small < 1.02 * 500 * 1001
 
 
 def restore(packed, state):

@@ -110,16 +110,18 @@ struct LayerStore {
 template <>
 void convolve<kIsa>(const ConvArgs& args, const PackedMatrix& matrix) {
   const uint8_t* starts[kMaxBlockRows];
+  uint32_t liveSegments[kMaxBlockRows];
   RowBlock block{.starts = starts,
                  .segmentOffsets = args.segmentOffsets,
                  .segments = args.segments,
                  .segmentDepth = matrix.depth / args.segments,
-                 .zeroPoint = args.inputZeroPoint};
+                 .zeroPoint = args.inputZeroPoint,
+                 .liveSegments = args.liveSegments ? liveSegments : nullptr};
   WindowWalker walker(args);
   const int step = blockRows(args.pixelEnd - args.pixelBegin);
   for (block.firstRow = args.pixelBegin; block.firstRow < args.pixelEnd; block.firstRow += step) {
     block.count = stepCount(args.pixelEnd - block.firstRow, step);
-    walker.next(starts, block.count);
+    walker.next(starts, block.count, liveSegments);
     if (args.epilogue.plain) {
       multiplyBlock(block, matrix, args.columnBegin, args.columnEnd, LayerStore<PlainStore>{args, matrix});
     } else {

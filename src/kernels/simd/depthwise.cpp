@@ -34,11 +34,13 @@ JITQUANT_INLINE void toBlocks(Vector (&vectors)[4]) {
   zip<4, kLanes, __builtin_ctz(kLanes / 4)>(vectors);
 }
 
-JITQUANT_INLINE Quads loadGroup(const DepthwiseWeights& weights, int64_t group, int64_t channel) {
-  const int64_t planeBytes = weights.layout.planeBytes();
+// Reads the next group of taps.
+JITQUANT_INLINE Quads nextGroup(const int8_t*& plane, int64_t planeBytes) {
   Quads quads;
   JITQUANT_UNROLL for (int i = 0; i < 4; ++i) {
-    quads.v[i] = load<I32>(weights.weights + (group * 4 + i) * planeBytes + channel);
+    quads.v[i] = load<I32>(plane);
+    plane += planeBytes;
+    keepInRegister(plane);
   }
   return quads;
 }
@@ -83,13 +85,15 @@ template <bool kAsymmetric>
 JITQUANT_INLINE Quads sumWindow(const uint8_t* window, const int64_t* offsets,
                                 const DepthwiseWeights& weights, int64_t channel, int count, Quads sums) {
   const int64_t taps = weights.layout.taps;
+  const int8_t* plane = weights.weights + channel;
+  keepInRegister(window);
   Quads inputSums{};
   const auto addGroup = [&](int64_t tap, int used) __attribute__((always_inline)) {
     const auto loadTap = [&](int i) {
       return i < used ? loadPartial(window + offsets[tap + i], count) : U8{};
     };
     const Quads quads = interleave(loadTap(0), loadTap(1), loadTap(2), loadTap(3));
-    accumulate(sums, quads, loadGroup(weights, tap >> 2, channel));
+    accumulate(sums, quads, nextGroup(plane, weights.layout.planeBytes()));
     const I32 ones = splat(0x01010101);
     if constexpr (kAsymmetric) accumulate(inputSums, quads, {{ones, ones, ones, ones}});
   };
@@ -198,8 +202,9 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
     for (int64_t channel = 0; channel < channels; channel += kChannels) {
       const int count = stepCount(channels - channel, kChannels);
       const ChannelStep step(args.epilogue, weights, channel, args.inputScale, args.inputZeroPoint);
-      const Quads columns[] = {loadGroup(weights, 0, channel), loadGroup(weights, 1, channel),
-                               loadGroup(weights, 2, channel)};
+      const int8_t* plane = weights.weights + channel;
+      Quads columns[3];
+      JITQUANT_UNROLL for (Quads& column : columns) column = nextGroup(plane, weights.layout.planeBytes());
       for (int64_t row = 0; row < rows; ++row) {
         RowTriple triple;
         JITQUANT_UNROLL for (int i = 0; i < 3; ++i) {

@@ -35,6 +35,8 @@ struct RowBlock {
   int64_t segmentDepth = 0;
   int32_t zeroPoint = 0;
   const int32_t* zeroPoints = nullptr;  // one per row of the block, in place of zeroPoint
+  // Optional, per row: a bit for each segment that may hold anything but zeros. At least one is set.
+  const uint32_t* liveSegments = nullptr;
 };
 
 namespace tile {
@@ -82,7 +84,14 @@ JITQUANT_INLINE void accumulate(const RowBlock& block, int row, const int8_t* we
   const uint8_t* starts[kRows];
   JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) starts[r] = block.starts[row + r];
   const int64_t* segment = block.segmentOffsets;
-  const int64_t* const lastSegment = segment + block.segments;
+  const int64_t* lastSegment = segment + block.segments;
+  if (block.liveSegments) {
+    uint32_t live = 0;
+    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) live |= block.liveSegments[row + r];
+    lastSegment = segment + (32 - __builtin_clz(live));
+    segment += __builtin_ctz(live);
+    weights += __builtin_ctz(live) * block.segmentDepth * kBlockColumns;
+  }
   do {
     int64_t k = *segment;
     const int64_t end = k + block.segmentDepth;
