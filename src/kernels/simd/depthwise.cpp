@@ -243,14 +243,13 @@ template <>
 void repeatBytes<kIsa>(const uint8_t* input, int times, uint8_t* output, int64_t count) {
   Bytes16 orders[kMaxRepeats];
   auto* order = reinterpret_cast<uint8_t*>(orders);
-  for (uint8_t source = 0; source < sizeof(Bytes16); ++source) {
+  for (uint8_t source = 0; source < 16; ++source) {
     for (int t = 0; t < times; ++t) *order++ = source;
   }
   int64_t i = 0;
   for (; i + 16 <= count; i += 16) {
     const auto bytes = load<Bytes16>(input + i);
-    for (int t = 0; t < times; ++t)
-      store(output + i * times + int64_t{t} * 16, __builtin_shuffle(bytes, orders[t]));
+    for (int t = 0; t < times; ++t) store(output + i * times + int64_t{t} * 16, pickBytes(bytes, orders[t]));
   }
   for (; i < count; ++i) std::memset(output + i * times, input[i], times);
 }

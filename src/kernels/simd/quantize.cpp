@@ -77,7 +77,7 @@ bool quantizePlanesOf(const float* input, int64_t planeStride, const Quantizer q
     uint8_t* target = hasRoom ? output + i * kPlanes : buffer;
     JITQUANT_UNROLL for (int quad = 0; quad < kLanes / 4; ++quad) {
       const Bytes16 bytes = load<Bytes16>(reinterpret_cast<const uint8_t*>(&pixels) + quad * sizeof(Bytes16));
-      store(target + quad * 4 * kPlanes, __builtin_shuffle(bytes, order));
+      store(target + quad * 4 * kPlanes, pickBytes(bytes, order));
     }
     if (!hasRoom) storePartial(output + i * kPlanes, load<U8>(buffer), lanes * kPlanes);
   });

@@ -62,6 +62,16 @@ JITQUANT_INLINE T atMost(T x, T high) {
   return x > high ? high : x;
 }
 
+// Byte i is bytes[order[i]]. Indices must be below 16.
+JITQUANT_INLINE Bytes16 pickBytes(Bytes16 bytes, Bytes16 order) {
+#if __has_builtin(__builtin_shuffle)
+  return __builtin_shuffle(bytes, order);
+#else
+  for (int i = 0; i < 16; ++i) order[i] = bytes[order[i]];
+  return order;
+#endif
+}
+
 // How many of `remaining` elements fit in a step of `size`.
 JITQUANT_INLINE int stepCount(int64_t remaining, int size) {
   return static_cast<int>(atMost<int64_t>(remaining, size));
