@@ -42,6 +42,7 @@ struct RowBlock {
 namespace tile {
 
 inline constexpr int32_t kOnes = 0x01010101;
+inline constexpr int64_t kCacheLine = 64;
 
 JITQUANT_INLINE I32 broadcastQuad(const uint8_t* source) { return splat(load<int32_t>(source)); }
 
@@ -72,14 +73,15 @@ struct Panel {
   const int32_t* rowSums;
   int64_t column;
   int columnCount;
-  // The weights that come after this panel. Each tile fetches one block of them while it works.
-  const int8_t* upcoming;
-  const int8_t* upcomingEnd;
+  // The weights that come after this panel. The tiles share out their fetching, so that memory is busy
+  // for as long as the multipliers are: each step along the depth asks for `fetchStep` more bytes.
+  mutable const int8_t* upcoming;
+  int64_t fetchStep;
 };
 
 template <int kRows, int kVectors>
 JITQUANT_INLINE void accumulate(const RowBlock& block, int row, const int8_t* weights, int64_t blockBytes,
-                                int64_t prefetchOffset, I32 (&sums)[kRows][kVectors]) {
+                                const int8_t* upcoming, int64_t fetchStep, I32 (&sums)[kRows][kVectors]) {
   constexpr int kVectorsPerBlock = kBlockColumns / kLanes;
   const uint8_t* starts[kRows];
   JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) starts[r] = block.starts[row + r];
@@ -101,8 +103,11 @@ JITQUANT_INLINE void accumulate(const RowBlock& block, int row, const int8_t* we
         columns[v] =
             load<I32>(weights + v / kVectorsPerBlock * blockBytes + v % kVectorsPerBlock * sizeof(I32));
       }
-      if constexpr (kRows >= kTileRows && kVectors == kTileVectors)
-        __builtin_prefetch(weights + prefetchOffset, 0, 2);
+      if constexpr (kRows >= 4 && kVectors == kTileVectors) {
+        __builtin_prefetch(upcoming, 0, 2);
+        if constexpr (kVectors * sizeof(I32) > kCacheLine) __builtin_prefetch(upcoming + kCacheLine, 0, 2);
+        upcoming += fetchStep;
+      }
       JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
         const I32 quad = broadcastQuad(starts[r] + k);
         JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = dot4(sums[r][v], quad, columns[v]);
@@ -132,7 +137,6 @@ template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
   const auto& panelStore = forPanel<kVectors>(store, panel.column, panel.columnCount);
   const int8_t* weights = columnWeights(matrix, panel.column);
   const int64_t blockBytes = matrix.depth * kBlockColumns;
-  const int8_t* upcoming = panel.upcoming;
   I32 columnTerms[kVectors];
   JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
     columnTerms[v] =
@@ -153,9 +157,8 @@ template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
         }
       }
     }
-    const bool fetch = upcoming < panel.upcomingEnd;
-    accumulate(block, row, weights, blockBytes, fetch ? upcoming - weights : 0, sums);
-    if (fetch) upcoming += blockBytes;
+    accumulate(block, row, weights, blockBytes, panel.upcoming, panel.fetchStep, sums);
+    panel.upcoming += panel.fetchStep * matrix.depth / kDepthStep;
 
     F32 results[kRows][kVectors];
     JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -228,14 +231,17 @@ void multiplyBlock(const RowBlock& block, const PackedMatrix& matrix, int64_t co
   }
   const int width = (block.count <= 2 ? 4 : kTileVectors) * kLanes;
   const int64_t blocksEnd = roundUp(columnEnd, kBlockColumns);
+  const int fetchingTiles = atLeast((block.count + kTileRows - 4) / kTileRows, 1);
   for (int64_t column = columnBegin; column < columnEnd; column += width) {
+    const int64_t next = atMost(column + width, blocksEnd);
+    const int64_t bytesPerStep = atMost<int64_t>(width, blocksEnd - next) * kDepthStep;
     const tile::Panel panel{block,
                             matrix,
                             rowSums,
                             column,
                             stepCount(columnEnd - column, width),
-                            tile::columnWeights(matrix, atMost(column + width, blocksEnd)),
-                            tile::columnWeights(matrix, atMost(column + width + width, blocksEnd))};
+                            tile::columnWeights(matrix, next),
+                            atMost(divideUp(bytesPerStep, fetchingTiles), 2 * tile::kCacheLine)};
     switch (divideUp(panel.columnCount, kLanes)) {
       case 1:
         tile::runPanel<1, kRowZeroPoints>(panel, store);
