@@ -42,19 +42,24 @@ class LayerChoice:
         shift: Tensor | None = None,
         gain: Tensor | None = None,
         input: QParams | None = None,
+        bits: int | None = None,
     ) -> None: ...
+    @property
+    def scheme(self) -> Scheme: ...
 
 def prepare(
     model: Module,
     layer: Callable[[str, str, list[list[int]]], Module | None],
     activation_key: Callable[[str], int | None],
     activation: Callable[[str], Module],
+    is_quantized: Callable[[str], bool],
     /,
 ) -> Module: ...
 def convert(
     model: Module,
     activation: Callable[[Module], QParams | None],
     layers: Callable[[list[Layer]], list[LayerChoice]],
+    merge_key: Callable[[Module], str | None],
     debug: bool,
     preserved: list[str],
     /,

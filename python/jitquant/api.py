@@ -9,7 +9,8 @@ from . import _C
 from .observers import ObserverFactory
 from .qconfig import QConfigMap
 from .scales import activation_params
-from .schemes import choose_layers
+from .schemes import merge_key
+from .tables import choose_layers_and_tables
 from .torchscript import ScriptModule, wrap
 
 QConfigDict = Mapping[str, Any]
@@ -31,8 +32,11 @@ def _compiled(model: ScriptModule) -> Any:
 
 def _prepare(model: ScriptModule, qconfig_dict: QConfigDict, inplace: bool, dynamic: bool) -> ScriptModule:
     compiled = _compiled(model)
-    factory = ObserverFactory(QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic))
-    prepared = _C.prepare(compiled, factory.layer, factory.activation_key, factory.activation)
+    qconfigs = QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic)
+    factory = ObserverFactory(qconfigs)
+    prepared = _C.prepare(
+        compiled, factory.layer, factory.activation_key, factory.activation, qconfigs.is_quantized
+    )
     return wrap(prepared, model if inplace else None)
 
 
@@ -85,7 +89,9 @@ def convert_jit(
     if isinstance(preserved_attrs, str):
         raise TypeError(f"preserved_attrs must be a list of names: pass [{preserved_attrs!r}]")
     _require_calibration(model)
-    converted = _C.convert(compiled, activation_params, choose_layers, debug, list(preserved_attrs or ()))
+    converted = _C.convert(
+        compiled, activation_params, choose_layers_and_tables, merge_key, debug, list(preserved_attrs or ())
+    )
     return wrap(converted, model if inplace else None)
 
 

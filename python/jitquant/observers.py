@@ -119,6 +119,7 @@ class LayerObserver(nn.Module):
         self.path, self.op = path, op
         self.qconfig_key = repr(qconfig)
         self.is_fp16 = qconfig.dtype == torch.float16
+        self.embedding_bits, self.embeddings_only = qconfig.embedding_bits, qconfig.embeddings_only
         self.activations: str = qconfig.activations
         self.needs_calibration = qconfig.needs_calibration
         self.has_own_scales = qconfig.activation is None and qconfig.weight is None
@@ -178,7 +179,7 @@ class ObserverFactory:
 
     def layer(self, path: str, op: str, window: list[list[int]]) -> Any:
         qconfig = self._qconfigs[path]
-        return script(LayerObserver(path, op, window, qconfig).eval())._c if qconfig else None
+        return script(LayerObserver(path, op, window, qconfig.for_op(op)).eval())._c if qconfig else None
 
     def activation_key(self, path: str) -> int | None:
         qconfig = self._qconfigs[path]

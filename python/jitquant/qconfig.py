@@ -10,6 +10,9 @@ import torch
 Activations = Literal["auto", "static", "dynamic"]
 ObserverFactory = Callable[[], torch.nn.Module]
 
+TABLE_OPS = ("embedding", "embedding_bag")
+RECURRENT_OPS = ("lstm", "gru", "lstm_cell", "gru_cell")
+
 
 @dataclasses.dataclass(frozen=True)
 class QConfig:
@@ -21,14 +24,21 @@ class QConfig:
         dtype: `torch.int8` or `torch.float16`.
         activations: "static" scales come from calibration, and "dynamic" ones from each row of each
             input. "auto" picks for each layer. With float16, "static" rounds activations too.
+            Recurrent layers are always dynamic.
+        embedding_bits: 8 or 4 bits for each entry of an embedding table. Not used with float16.
+        embeddings_only: Quantize embedding tables, and leave all else in float.
     """
 
     activation: ObserverFactory | None = None
     weight: ObserverFactory | None = None
     dtype: torch.dtype = dataclasses.field(default=torch.int8, kw_only=True)
     activations: Activations = dataclasses.field(default="auto", kw_only=True)
+    embedding_bits: int = dataclasses.field(default=8, kw_only=True)
+    embeddings_only: bool = dataclasses.field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
+        if self.embedding_bits not in (8, 4):
+            raise ValueError(f"QConfig embedding_bits must be 8 or 4, not {self.embedding_bits!r}")
         if self.dtype not in (torch.int8, torch.float16):
             raise ValueError(f"QConfig dtype must be torch.int8 or torch.float16, not {self.dtype!r}")
         if self.activations not in ("auto", "static", "dynamic"):
@@ -45,7 +55,14 @@ class QConfig:
 
     @property
     def needs_calibration(self) -> bool:
-        return self.dtype == torch.int8 and self.activations != "dynamic"
+        return self.dtype == torch.int8 and self.activations != "dynamic" and not self.embeddings_only
+
+    def for_op(self, op: str) -> "QConfig":
+        """The settings that apply to one kind of layer."""
+        if op in TABLE_OPS or op in RECURRENT_OPS:
+            weight = None if op in TABLE_OPS else self.weight
+            return dataclasses.replace(self, activation=None, weight=weight, activations="dynamic")
+        return self
 
 
 default_qconfig = QConfig()
@@ -71,7 +88,11 @@ def _from_observers(activation: ObserverFactory | None, weight: ObserverFactory 
     watcher = activation() if activation else None
     dtype = getattr(watcher, "dtype", torch.quint8)
     is_dynamic = getattr(watcher, "is_dynamic", False) or dtype == torch.float32
-    if weight and getattr(weight(), "dtype", None) == torch.float16:
+    weight_watcher = weight() if weight else None
+    weight_dtype = getattr(weight_watcher, "dtype", None)
+    if getattr(weight_watcher, "qscheme", None) == torch.per_channel_affine_float_qparams:
+        return QConfig(embedding_bits=4 if weight_dtype == torch.quint4x2 else 8, embeddings_only=True)
+    if weight_dtype == torch.float16:
         return (
             float16_static_qconfig if dtype == torch.float16 and not is_dynamic else float16_dynamic_qconfig
         )
@@ -89,7 +110,12 @@ def _normalize(path: str, qconfig: Any) -> QConfig | None:
         raise TypeError(f"qconfig_dict[{path!r}] must be a QConfig or None, not a {type(qconfig).__name__}")
     if isinstance(qconfig, QConfig) and not (qconfig.activation or qconfig.weight):
         return qconfig
-    return _from_observers(qconfig.activation, qconfig.weight)
+    stated = _from_observers(qconfig.activation, qconfig.weight)
+    if isinstance(qconfig, QConfig) and not stated.embeddings_only:
+        return dataclasses.replace(
+            stated, embedding_bits=qconfig.embedding_bits, embeddings_only=qconfig.embeddings_only
+        )
+    return stated
 
 
 def _unknown_path(path: str, known: Collection[str]) -> ValueError:
@@ -127,3 +153,8 @@ class QConfigMap:
         while path and path not in self._by_path:
             path = path.rpartition(".")[0]
         return self._by_path.get(path)
+
+    def is_quantized(self, path: str) -> bool:
+        """Whether more than embedding tables may change at this path."""
+        qconfig = self[path]
+        return qconfig is not None and not qconfig.embeddings_only

@@ -19,6 +19,8 @@ NEVER_REACHED = "calibration never reached it"
 
 def _why_float(layer: _C.Layer) -> str | None:
     settings = layer.observer
+    if settings.embeddings_only:
+        return "its qconfig covers only embeddings"
     if not all(x is None or x.abs().max().isfinite() for x in (layer.weight, layer.bias)):
         return "its weight or bias holds NaN or inf"
     if settings.op.startswith("conv") and not layer.input:
@@ -36,7 +38,7 @@ class Int8Layer:
 
     def __init__(self, sites: list[_C.Layer]) -> None:
         self.sites = sites
-        self.layer = sites[0]
+        self.layer = next((site for site in sites if site.input), sites[0])
         self.settings = self.layer.observer
         self.input_gains: Tensor | None = None
         self.output_gains: Tensor | None = None
@@ -109,7 +111,13 @@ class Int8Layer:
 def _identity(layer: _C.Layer) -> Hashable:
     """Equal for layers that can share one quantized weight."""
     tensors = [(x.data_ptr(), x.shape, x.stride()) for x in (layer.weight, layer.bias) if x is not None]
-    return (*tensors, layer.observer.op, layer.observer.qconfig_key, layer.input is None)
+    is_unreached_conv = layer.input is None and layer.observer.op != "linear"
+    return (*tensors, layer.observer.op, layer.observer.qconfig_key, is_unreached_conv)
+
+
+def merge_key(observer: "_C.Module") -> str | None:
+    """Equal for linear layers that may become one. A user's weight observer must see each apart."""
+    return None if observer.weight_observer is not None else str(observer.qconfig_key)
 
 
 def choose_layers(layers: list[_C.Layer]) -> list[_C.LayerChoice]:

@@ -43,22 +43,25 @@ PYBIND11_MODULE(_C, module) {
   using OptionalTensor = std::optional<at::Tensor>;
   py::class_<LayerChoice>(module, "LayerChoice")
       .def(py::init<Scheme, std::string, OptionalTensor, OptionalTensor, OptionalTensor, OptionalTensor, bool,
-                    OptionalTensor, OptionalTensor, std::optional<QParams>>(),
+                    OptionalTensor, OptionalTensor, std::optional<QParams>, std::optional<int64_t>>(),
            py::arg("scheme"), py::arg("reason") = "", py::arg("weight") = py::none(),
            py::arg("scales") = py::none(), py::arg("zero_points") = py::none(), py::arg("bias") = py::none(),
            py::arg("rotate") = false, py::arg("shift") = py::none(), py::arg("gain") = py::none(),
-           py::arg("input") = py::none());
+           py::arg("input") = py::none(), py::arg("bits") = py::none())
+      .def_readonly("scheme", &LayerChoice::scheme);
 
   module.def("prepare", [](const Module& model, decltype(ObserverFactory::layer) layer,
                            decltype(ObserverFactory::activationKey) activationKey,
-                           decltype(ObserverFactory::activation) activation) {
-    return prepare(model, {std::move(layer), std::move(activationKey), std::move(activation)});
+                           decltype(ObserverFactory::activation) activation,
+                           decltype(ObserverFactory::isQuantized) isQuantized) {
+    return prepare(
+        model, {std::move(layer), std::move(activationKey), std::move(activation), std::move(isQuantized)});
   });
-  module.def("convert",
-             [](const Module& model, decltype(Chooser::activation) activation,
-                decltype(Chooser::layers) layers, bool debug, const std::vector<std::string>& preserved) {
-               return convert(model, {std::move(activation), std::move(layers)}, debug, preserved);
-             });
+  module.def("convert", [](const Module& model, decltype(Chooser::activation) activation,
+                           decltype(Chooser::layers) layers, decltype(Chooser::mergeKey) mergeKey, bool debug,
+                           const std::vector<std::string>& preserved) {
+    return convert(model, {std::move(activation), std::move(layers), std::move(mergeKey)}, debug, preserved);
+  });
   module.def("fuse_conv_bn", &fuseConvBn);
   module.def("module_paths", &modulePaths);
 }

@@ -29,7 +29,18 @@ inline Symbol shift() { return Symbol::attr("shift"); }
 inline Symbol gain() { return Symbol::attr("gain"); }
 // Set on a convolution whose float weight was channels-last, as its output then is.
 inline Symbol channelsLast() { return Symbol::attr("channels_last"); }
+// Set on an op whose qconfig leaves it alone. No pass may change how it rounds.
+inline Symbol staysFloat() { return Symbol::attr("stays_float"); }
+// The paths of the layers that were merged into this one.
+inline Symbol mergedPaths() { return Symbol::attr("merged_paths"); }
 }  // namespace key
+
+inline bool staysFloat(const Node* node) { return node->hasAttribute(key::staysFloat()); }
+
+// Whether a layer is to be quantized, as far as convert has decided so far.
+inline bool isQuantizedLayer(const Node* node) {
+  return node->hasAttribute(key::layerObserver()) && !staysFloat(node);
+}
 
 std::string pathOf(const Node* node);
 

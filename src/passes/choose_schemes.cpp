@@ -3,6 +3,7 @@
 
 #include "passes/op_table.h"
 #include "passes/passes.h"
+#include "passes/weighted_ops.h"
 
 namespace jitquant::passes {
 namespace {
@@ -10,6 +11,8 @@ namespace {
 // Null if the layer can be quantized.
 const char* obstacle(Node* layer) {
   if (!layer->hasAttribute(key::layerObserver())) return "its qconfig is None";
+  if (hasRole(layer, Role::Recurrent)) return recurrentObstacle(layer);
+  if (hasRole(layer, Role::Lookup)) return lookupObstacle(layer);
   const auto weight = constantTensor(layer->input(1));
   if (!weight) return "its weight is not a constant";
   const auto isConstant = [](const Value* input) { return input->node()->kind() == prim::Constant; };
@@ -26,9 +29,10 @@ const char* obstacle(Node* layer) {
 }
 
 void apply(Node* layer, const LayerChoice& choice, const Layer& described) {
-  if (choice.scheme == Scheme::Float) return;
-  setScheme(layer, choice.scheme);
-  if (const auto input = choice.input ? choice.input : described.input) setParams({layer, 0}, *input);
+  const auto input = choice.input ? choice.input : described.input;
+  // A layer that calibration never reached may share the weight of a static one.
+  setScheme(layer, choice.scheme == Scheme::Static && !input ? Scheme::Dynamic : choice.scheme);
+  if (input) setParams({layer, 0}, *input);
   Graph& graph = *layer->owningGraph();
   const WithInsertPoint guard(layer);
   layer->replaceInput(1, choice.scales
@@ -42,6 +46,28 @@ void apply(Node* layer, const LayerChoice& choice, const Layer& described) {
   if (choice.rotate) layer->i_(key::rotate(), 1);
   if (choice.shift) layer->t_(key::shift(), *choice.shift);
   if (choice.gain) layer->t_(key::gain(), *choice.gain);
+}
+
+std::vector<Matrix> matricesOf(Node* node) {
+  if (hasRole(node, Role::Recurrent)) return recurrentMatrices(node);
+  if (hasRole(node, Role::Lookup))
+    return {{constantTensor(node->input(0)).value_or(at::Tensor()), std::nullopt}};
+  return {{constantTensor(node->input(1)).value_or(at::Tensor()), constantTensor(node->input(2))}};
+}
+
+// `choices` starts with those of this op. Returns the reason to note.
+std::string applyChoices(Node* node, c10::ArrayRef<LayerChoice> choices, const Layer& described) {
+  choices = choices.slice(0, matricesOf(node).size());
+  const auto* refusal = std::ranges::find(choices, Scheme::Float, &LayerChoice::scheme);
+  if (refusal != choices.end()) return refusal->reason;
+  if (hasRole(node, Role::Recurrent)) {
+    quantizeRecurrent(node, choices);
+  } else if (hasRole(node, Role::Lookup)) {
+    quantizeLookup(node, choices.front());
+  } else {
+    apply(node, choices.front(), described);
+  }
+  return choices.front().reason;
 }
 
 bool hasOneReader(const Value* value) {
@@ -86,6 +112,11 @@ class Layers {
       if (hasRole(node, Role::Layer) && obstacle(node) == nullptr) add(node, observers);
     }
     for (size_t i = 0; i < described_.size(); ++i) link(i);
+    for (const Role role : {Role::Recurrent, Role::Lookup}) {
+      for (Node* node : nodes) {
+        if (hasRole(node, role) && obstacle(node) == nullptr) add(node, observers);
+      }
+    }
   }
 
   const std::vector<Layer>& described() const { return described_; }
@@ -97,14 +128,18 @@ class Layers {
   }
 
  private:
+  // An op's weights get consecutive indices.
   void add(Node* node, const Module& observers) {
     const std::string name = node->s(key::layerObserver());
-    const auto [entry, isNew] = byObserver_.try_emplace(name, described_.size());
+    const std::vector<Matrix> matrices = matricesOf(node);
+    const auto [entry, isNew] =
+        byName_.try_emplace(name + identityOf(matrices.front().weight), described_.size());
     if (isNew) {
-      described_.push_back(
-          {observers.attr(name).toModule(), constantTensor(node->input(1)).value_or(at::Tensor()),
-           constantTensor(node->input(2)), findRecord(node)->channelAxis, paramsOf({node, 0}), std::nullopt});
-      copies_.emplace_back();
+      for (const auto& [weight, bias] : matrices) {
+        described_.push_back({observers.attr(name).toModule(), weight, bias, findRecord(node)->channelAxis,
+                              paramsOf({node, 0}), std::nullopt});
+      }
+      copies_.resize(described_.size());
     }
     copies_[entry->second].push_back(node);
     indices_.emplace(node, entry->second);
@@ -122,17 +157,22 @@ class Layers {
 
   std::vector<Layer> described_;
   std::vector<std::vector<Node*>> copies_;
-  std::map<std::string, size_t> byObserver_;
+  std::map<std::string, size_t> byName_;
   std::unordered_map<const Node*, size_t> indices_;
 };
 
-c10::Dict<std::string, std::string> noteOn(const Node* layer, const std::string& reason) {
-  c10::Dict<std::string, std::string> note;
-  note.insert("path", pathOf(layer));
-  note.insert("op", layer->kind().toUnqualString());
-  note.insert("scheme", schemeName(schemeOf(layer)));
-  note.insert("reason", reason);
-  return note;
+using Notes = c10::List<c10::Dict<std::string, std::string>>;
+
+void addNotes(Notes& notes, const Node* layer, const std::string& reason) {
+  const bool isMerged = layer->hasAttribute(key::mergedPaths());
+  for (const std::string& path : isMerged ? layer->ss(key::mergedPaths()) : std::vector{pathOf(layer)}) {
+    c10::Dict<std::string, std::string> note;
+    note.insert("path", path);
+    note.insert("op", layer->kind().toUnqualString());
+    note.insert("scheme", schemeName(schemeOf(layer)));
+    note.insert("reason", reason);
+    notes.push_back(note);
+  }
 }
 
 }  // namespace
@@ -145,16 +185,19 @@ void chooseSchemes(Module& module, const Module& observers, const Chooser& choos
   const Layers layers(nodes, observers);
   const std::vector<LayerChoice> choices = chooser.layers(layers.described());
 
-  c10::List<c10::Dict<std::string, std::string>> notes;
+  Notes notes;
   for (Node* node : nodes) {
-    if (!hasRole(node, Role::Layer)) continue;
+    if (!hasWeights(node)) continue;
     setScheme(node, Scheme::Float);
     if (const auto index = layers.indexOf(node)) {
-      apply(node, choices.at(*index), layers.described()[*index]);
-      if (node == layers.copies(*index).front()) notes.push_back(noteOn(node, choices[*index].reason));
+      const std::string reason =
+          applyChoices(node, c10::ArrayRef(choices).slice(*index), layers.described()[*index]);
+      if (node == layers.copies(*index).front()) addNotes(notes, node, reason);
     } else {
-      notes.push_back(noteOn(node, obstacle(node)));
+      addNotes(notes, node, obstacle(node));
     }
+    if (schemeOf(node) == Scheme::Float && isQuantizedLayer(node))
+      node->removeAttribute(key::layerObserver());
   }
   module.register_attribute(kLayerNotes, IValue(notes).type(), notes);
 }

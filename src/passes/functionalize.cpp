@@ -30,7 +30,7 @@ class Float32Values {
 
   void visit(Node* node) {
     const OpRecord* record = findRecord(node);
-    if (record == nullptr || record->role == Role::Query) return;
+    if (record == nullptr || record->role == Role::Query || node->outputs().size() != 1) return;
     if (record->role == Role::Layer && contains(node->input(1))) {
       known_.insert({node->input(0), node->output()});
     } else if (record->layout == Layout::Elementwise ? containsAllTensors(node) : contains(node->input(0))) {

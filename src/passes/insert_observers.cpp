@@ -41,6 +41,7 @@ class Observers {
 };
 
 Window windowOf(Node* layer, StoredValues& stored) {
+  if (!hasRole(layer, Role::Layer)) return {};
   const auto weight = stored.tensor(layer->input(1));
   if (!weight || weight->dim() < 3 || findRecord(layer)->channelAxis != 0) return {};
   Window window{weight->sizes().slice(2).vec()};
@@ -68,7 +69,8 @@ class GraphObserver {
     }
     for (const auto& [layer, name] : layers) {
       const WithInsertPoint guard(layer);
-      layer->replaceInput(0, call(name, "forward", {layer->input(0)}));
+      const size_t data = dataInput(layer);
+      layer->replaceInput(data, call(name, "forward", {layer->input(data)}));
     }
     callAll(graph_->block()->nodes().front(), "begin");
     callAll(graph_->return_node(), "commit");
@@ -78,7 +80,7 @@ class GraphObserver {
   std::vector<std::pair<Node*, std::string>> markLayers() {
     std::vector<std::pair<Node*, std::string>> layers;
     for (Node* node : allNodes(graph_)) {
-      if (!hasRole(node, Role::Layer)) continue;
+      if (!hasWeights(node)) continue;
       const std::string path = pathOf(node);
       const auto name = observers_.nameFor({node, 0}, kLayerObserverPrefix, [&] {
         return factory_.layer(path, node->kind().toUnqualString(), windowOf(node, stored_));

@@ -5,7 +5,7 @@ namespace jitquant::passes {
 
 void insertPrepack(const GraphPtr& graph) {
   for (Node* layer : allNodes(graph)) {
-    if (schemeOf(layer) == Scheme::Float) continue;
+    if (!hasRole(layer, Role::Layer) || schemeOf(layer) == Scheme::Float) continue;
     // Either dequantize_per_channel(weight, scales, zero_points, axis) or a cast from float16.
     Node* widen = layer->input(1)->node();
     const bool isFp16 = widen->kind() == aten::to;

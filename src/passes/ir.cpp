@@ -44,6 +44,37 @@ std::optional<at::Tensor> constantTensor(const Value* value) {
   return constant->toTensor();
 }
 
+std::optional<double> constantScalar(const Value* value) {
+  const auto tensor = constantTensor(value);
+  if (!tensor) return constantNumber(value);
+  return tensor->dim() == 0 && !tensor->is_complex() ? std::optional(tensor->item<double>()) : std::nullopt;
+}
+
+std::optional<int64_t> listLength(const Value* list) {
+  if (std::ranges::any_of(list->uses(), writesTo)) return std::nullopt;
+  if (list->node()->kind() == prim::ListConstruct) return std::ssize(list->node()->inputs());
+  const auto constant = torch::jit::toIValue(list);
+  return constant && constant->isList() ? std::optional(std::ssize(constant->toListRef())) : std::nullopt;
+}
+
+bool isSizeOf(const Value* value, const Value* tensor, int64_t dim) {
+  const Node* node = value->node();
+  return node->kind() == aten::size && node->inputs().size() == 2 && node->input(0) == tensor &&
+         constantNumber(node->input(1)) == static_cast<double>(dim);
+}
+
+bool isWholeSlice(const Node* node) {
+  if (node->kind() != aten::slice || !isTensor(node->input(0))) return false;
+  const Value *start = node->input(2), *end = node->input(3);
+  return (start->mustBeNone() || constantNumber(start) == 0.0) &&
+         (end->mustBeNone() || constantNumber(end) == static_cast<double>(INT64_MAX)) &&
+         constantNumber(node->input(4)) == 1.0;
+}
+
+std::string identityOf(const at::Tensor& tensor) {
+  return c10::str(tensor.const_data_ptr(), tensor.sizes(), tensor.strides());
+}
+
 Node* soleUser(const Value* value) {
   if (value->uses().size() != 1) return nullptr;
   Node* user = value->uses().front().user;

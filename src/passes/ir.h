@@ -33,6 +33,20 @@ inline bool isTensor(const Value* value) { return value->type()->kind() == c10::
 
 std::optional<double> constantNumber(const Value* value);  // of an int, a float or a bool
 std::optional<at::Tensor> constantTensor(const Value* value);
+// Also of a tensor without dimensions, which is how a trace holds a number.
+std::optional<double> constantScalar(const Value* value);
+
+// The length of a list that is a constant or is written out. Assumes that nothing appends to it.
+std::optional<int64_t> listLength(const Value* list);
+
+// Whether `value` is the result of `tensor.size(dim)`.
+bool isSizeOf(const Value* value, const Value* tensor, int64_t dim);
+
+// Whether `node` is a slice that keeps everything.
+bool isWholeSlice(const Node* node);
+
+// Equal for tensors that show the same memory in the same way.
+std::string identityOf(const at::Tensor& tensor);
 
 // The node that makes the only use of `value`, if it is in the block that defines it.
 Node* soleUser(const Value* value);

@@ -11,6 +11,7 @@ namespace {
 bool hasNumericPadding(Node* node) { return node->input(4)->type()->kind() == c10::TypeKind::ListType; }
 bool isPlainSum(Node* node) { return isTensor(node->input(1)) && constantNumber(node->input(2)) == 1.0; }
 bool takesShape(Node* node) { return node->input(1)->type()->kind() == c10::TypeKind::ListType; }
+bool keepsDtype(Node* node) { return node->input(2)->mustBeNone(); }
 
 template <bool kTanh>
 bool isGelu(Node* node) {
@@ -73,6 +74,13 @@ std::vector<OpRecord> records() {
       conv("aten::conv_transpose2d", "jitquant::conv_transpose2d", 1),
       conv("aten::conv_transpose3d", "jitquant::conv_transpose3d", 1),
 
+      {.op = "aten::lstm", .role = Role::Recurrent, .kernel = "jitquant::lstm"},
+      {.op = "aten::gru", .role = Role::Recurrent, .kernel = "jitquant::gru"},
+      {.op = "aten::lstm_cell", .role = Role::Recurrent, .kernel = "jitquant::lstm_cell", .isCell = true},
+      {.op = "aten::gru_cell", .role = Role::Recurrent, .kernel = "jitquant::gru_cell", .isCell = true},
+      {.op = "aten::embedding", .role = Role::Lookup, .kernel = "jitquant::embedding"},
+      {.op = "aten::embedding_bag", .role = Role::Lookup, .kernel = "jitquant::embedding_bag"},
+
       {.op = "aten::add",
        .role = Role::Follower,
        .layout = Layout::Elementwise,
@@ -99,6 +107,7 @@ std::vector<OpRecord> records() {
       view("aten::contiguous"),
       view("aten::expand"),
       view("aten::flatten"),
+      view("aten::mT"),
       view("aten::narrow"),
       view("aten::permute"),
       view("aten::reshape"),
@@ -128,11 +137,16 @@ std::vector<OpRecord> records() {
       floatOp("aten::hardswish"),
       floatOp("aten::leaky_relu"),
       floatOp("aten::mul"),
+      floatOp("aten::neg"),
       floatOp("aten::sigmoid"),
       floatOp("aten::sub"),
       floatOp("aten::tanh"),
       floatOp("aten::batch_norm", Layout::MemoryFormat),
       floatOp("aten::layer_norm", Layout::Contiguous),
+      floatOp("aten::baddbmm", Layout::Contiguous),
+      floatOp("aten::bmm", Layout::Contiguous),
+      floatOp("aten::matmul", Layout::Contiguous),
+      {.op = "aten::softmax", .layout = Layout::Contiguous, .accepts = keepsDtype},
   };
 }
 

@@ -9,6 +9,10 @@ enum class Role : uint8_t {
   // Multiplies by a weight. Its inputs are (x, weight, bias, ...), and it lowers to
   // `kernel(x, ..., kernel_prepack(weight, scales, zero_points, bias, ...), epilogue)`.
   Layer,
+  // An LSTM, a GRU or one of their cells. Lowers to `kernel`, with a list of packed linear weights.
+  Recurrent,
+  // Reads rows of a table. Its inputs are (table, indices, ...), and it lowers to `kernel`.
+  Lookup,
   // Runs in int8 when its neighbours do. Lowers to
   // `kernel((q, scale, zero_point) per operand, other arguments, epilogue)`.
   Follower,
@@ -45,6 +49,8 @@ struct OpRecord {
   bool isView = false;
   // Layer: the weight's axis of output channels.
   int64_t channelAxis = 0;
+  // Recurrent: one step, with its weights as separate arguments.
+  bool isCell = false;
   // Follower: how many leading inputs are quantized, and how many trailing ones the kernel lacks.
   size_t operands = 1;
   size_t droppedArguments = 0;
@@ -63,6 +69,13 @@ inline bool hasRole(Node* node, Role role) {
   const OpRecord* record = findRecord(node);
   return record != nullptr && record->role == role;
 }
+
+inline bool hasWeights(Node* node) {
+  return hasRole(node, Role::Layer) || hasRole(node, Role::Recurrent) || hasRole(node, Role::Lookup);
+}
+
+// Which input of an op with weights is the data.
+inline size_t dataInput(Node* node) { return hasRole(node, Role::Lookup) ? 1 : 0; }
 
 inline Bounds boundsOf(Node* clamp) { return findRecord(clamp)->bounds(clamp).value_or(Bounds{}); }
 

@@ -48,6 +48,16 @@ void hoistRankQueries(const GraphPtr& graph);
 // the graph, so the parameters stay live until freezing.
 void foldBatchNorm(const Module& module, const GraphPtr& graph);
 
+// Decides `a is b` where both are provably one tensor. Part of simplify.
+void foldIdentityTests(const GraphPtr& graph);
+
+// Writes out the fused ops of nn.MultiheadAttention and nn.TransformerEncoderLayer, if one of their
+// layers is to be quantized.
+void expandFusedTransformers(const Module& module, const GraphPtr& graph, const ObserverFactory& factory);
+
+// Annotates the ops that their qconfig leaves alone.
+void markFloatOps(const GraphPtr& graph, const ObserverFactory& factory);
+
 // Notes the values of the attributes that methods change, and puts them back.
 void saveInitialState(Module& module);
 void restoreInitialState(const Module& module);
@@ -63,9 +73,36 @@ void removeObservers(const Module& module, const GraphPtr& graph);
 // A module in which attributes are constants, but for those that change or that `preserved` names.
 Module freezeAttributes(const Module& module, const std::vector<std::string>& preserved);
 
+// Does with integers the arithmetic on sizes that a trace does with tensors.
+void lowerSizeArithmetic(const GraphPtr& graph);
+
+// Makes constants of the pieces that a weight is split into by the width of the layer's input.
+void foldWeightSplits(const GraphPtr& graph);
+
+// Drops the slices, casts, sums and reshapes that change nothing.
+void removeIdleOps(const GraphPtr& graph);
+
+// Makes an aten::gelu of its formula, with tanh or erf.
+void recognizeGelu(const GraphPtr& graph);
+
+// Where nobody can see a tensor's strides, drops `contiguous` and lets `view` copy if it must.
+void relaxLayouts(const GraphPtr& graph);
+
+// Runs the row-wise ops before a select or slice on only the rows that it can read.
+void skipUnreadRows(const GraphPtr& graph);
+
+// Cuts a linear layer into several where others use some rows of its weight, so that each is stored once.
+void splitOverlappingLayers(const Module& module);
+
+// Makes one linear layer of those that read the same input, such as attention's query, key and value.
+void mergeSiblingLayers(const Module& module, const Module& observers, const Chooser& chooser);
+
 // Annotates layers with schemes and uses with parameters, and puts quantized weights behind
 // dequantize ops. Notes each layer's path, op, scheme and reason in kLayerNotes.
 void chooseSchemes(Module& module, const Module& observers, const Chooser& chooser);
+
+// Makes a jitquant::attention of attention, fused or written out, that reads quantized layers.
+void fuseAttention(const GraphPtr& graph);
 
 // Lets tensors stay channels-last between int8 convolutions, and gives them the strides of the
 // float model wherever those can be seen.
@@ -80,8 +117,18 @@ void insertPrepack(const GraphPtr& graph);
 // Replaces each pattern between dequantize and quantize with one jitquant op.
 void fuse(const GraphPtr& graph);
 
+// Replace quantized recurrent ops, and lookups in quantized tables, with jitquant's.
+void fuseRecurrent(const GraphPtr& graph);
+void fuseLookups(const GraphPtr& graph);
+
+// Makes one op of a layer norm next to a quantized layer, the sum before it and the quantizer after it.
+void fuseLayerNorm(const GraphPtr& graph);
+
 // Lets a layer quantize its own input when no other op needs the result.
 void fuseInputQuantization(const GraphPtr& graph);
+
+// Makes one op of two dynamic layers in a row.
+void fuseFeedForward(const GraphPtr& graph);
 
 // Runs the prepack ops, and keeps their results as attributes. Equal calls share one.
 void foldPrepack(Module& module);

@@ -13,6 +13,7 @@ class Matcher {
     const OpRecord* record = findRecord(head);
     if (record == nullptr || taken_.contains(head)) return std::nullopt;
     if (record->role == Role::Query || record->role == Role::Float) return std::nullopt;
+    if (record->role == Role::Recurrent || record->role == Role::Lookup) return std::nullopt;
     Pattern pattern{head, record, head->output()};
     if (record->role == Role::Follower) takeActivation(pattern, &OpRecord::bounds);
     if (record->role != Role::Layer) return pattern;

@@ -30,11 +30,26 @@ Module canonicalCopy(const Module& original) {
   return module;
 }
 
+// Rewrites of the frozen float graph that leave less to compute, and more to fuse.
+void streamline(const GraphPtr& graph) {
+  lowerSizeArithmetic(graph);
+  foldWeightSplits(graph);
+  simplify(graph);
+  recognizeGelu(graph);
+  removeIdleOps(graph);
+  relaxLayouts(graph);
+  skipUnreadRows(graph);
+}
+
 }  // namespace
 
 Module prepare(const Module& module, const ObserverFactory& factory) {
   const c10::NoGradGuard noGrad;
   Module prepared = canonicalCopy(module);
+  for (const GraphPtr& graph : graphsOf(prepared)) {
+    expandFusedTransformers(prepared, graph, factory);
+    markFloatOps(graph, factory);
+  }
   saveInitialState(prepared);
   insertObservers(prepared, factory);
   return prepared;
@@ -52,16 +67,27 @@ Module convert(const Module& prepared, const Chooser& chooser, bool debug,
   for (const GraphPtr& graph : graphsOf(copy)) removeObservers(copy, graph);
 
   Module module = freezeAttributes(copy, preserved);
-  for (const GraphPtr& graph : graphsOf(module)) canonicalize(module, graph);
-  // No constant folding from here on: it would turn quantized weights back into float ones.
-  chooseSchemes(module, copy.attr(kObservers).toModule(), chooser);
   for (const GraphPtr& graph : graphsOf(module)) {
+    canonicalize(module, graph);
+    streamline(graph);
+  }
+  const Module observers = copy.attr(kObservers).toModule();
+  splitOverlappingLayers(module);
+  mergeSiblingLayers(module, observers, chooser);
+  // No constant folding from here on: it would turn quantized weights back into float ones.
+  chooseSchemes(module, observers, chooser);
+  for (const GraphPtr& graph : graphsOf(module)) {
+    if (!debug) fuseAttention(graph);
     restoreLayouts(graph);
     insertQuantDequant(graph);
     insertPrepack(graph);
     if (debug) continue;
     fuse(graph);
+    fuseRecurrent(graph);
+    fuseLookups(graph);
+    fuseLayerNorm(graph);
     fuseInputQuantization(graph);
+    fuseFeedForward(graph);
   }
   foldPrepack(module);
   for (const GraphPtr& graph : graphsOf(module)) finalize(graph);

@@ -19,8 +19,11 @@ struct ObserverFactory {
   // Uses with equal keys share an observer. Empty where activations have no static scales.
   std::function<std::optional<int64_t>(const std::string& path)> activationKey;
   std::function<Module(const std::string& path)> activation;
+  // False where the ops around the layers must stay exactly as they are.
+  std::function<bool(const std::string& path)> isQuantized = [](const std::string&) { return true; };
 };
 
+// A weight. A recurrent op has several, which share its observer. Tables come last in a list.
 struct Layer {
   Module observer;
   at::Tensor weight;
@@ -44,6 +47,9 @@ struct LayerChoice {
   std::optional<at::Tensor> shift, gain;
   // Replaces the parameters of a static layer's input.
   std::optional<QParams> input;
+  // Set for a table that is stored by rows, whose `weight` is then still float. A table without it is
+  // stored as a linear layer's weight, so it can be given the choice of a layer that it is tied to.
+  std::optional<int64_t> bits;
 };
 
 struct Chooser {
@@ -51,6 +57,10 @@ struct Chooser {
   std::function<std::optional<QParams>(const Module& observer)> activation;
   // One choice for each layer. Layers that return the very same tensors share a packed weight.
   std::function<std::vector<LayerChoice>(const std::vector<Layer>&)> layers;
+  // Linear layers whose observers have equal keys may become one. Empty for a layer that must not.
+  std::function<std::optional<std::string>(const Module& observer)> mergeKey = [](const Module&) {
+    return std::nullopt;
+  };
 };
 
 }  // namespace jitquant::passes

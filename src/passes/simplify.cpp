@@ -33,6 +33,7 @@ void simplify(const GraphPtr& graph) {
   do {
     before = after;
     torch::jit::LowerSimpleTuples(graph);
+    foldIdentityTests(graph);
     torch::jit::ConstantPropagation(same, /*ignore_custom_classes=*/true);
     removeIdleDropout(graph);
     torch::jit::PeepholeOptimize(graph, /*disable_shape_peepholes=*/true);
