@@ -99,7 +99,7 @@ def assert_agrees(want, got, min_db=25):
     elif isinstance(want, Tensor):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         assert significant_strides(got) == significant_strides(want)
-        if want.is_floating_point():
+        if want.is_floating_point() and not torch.equal(got, want):
             assert sqnr_db(want, got) >= min_db
         else:
             assert torch.equal(got, want)
