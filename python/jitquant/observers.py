@@ -4,7 +4,9 @@ They are scripted into the model, so it can be copied or saved between calibrati
 one sees in a call is kept only if the whole call succeeds: see `ObserverFactory` in the passes.
 """
 
+import copy
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,7 +14,10 @@ from torch import Tensor, nn
 
 from .qconfig import QConfig, QConfigMap
 from .sample import RowSample
+from .scales import MIN_SCALE
 from .torchscript import script
+
+HISTOGRAM_BINS = 2048
 
 
 def _is_finite(x: Tensor) -> bool:
@@ -21,30 +26,46 @@ def _is_finite(x: Tensor) -> bool:
 
 
 class RangeObserver(nn.Module):
-    """The least and the greatest value of a tensor."""
+    """The least and the greatest value of a tensor, and a histogram from -`limit` to `limit`."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.low, self.high = math.inf, -math.inf
-        self.pending_low, self.pending_high = math.inf, -math.inf
+        self.low = self.pending_low = math.inf
+        self.high = self.pending_high = -math.inf
+        self.limit = self.pending_limit = MIN_SCALE
+        self.counts = self.pending_counts = torch.zeros(HISTOGRAM_BINS, dtype=torch.float64)
 
     @torch.jit.export
     def begin(self) -> None:
         self.pending_low, self.pending_high = self.low, self.high
+        self.pending_limit, self.pending_counts = self.limit, self.counts
 
     def forward(self, x: Tensor) -> Tensor:
         if x.numel() > 0:
             low, high = -math.inf, math.inf  # what cannot be quantized has no finite range
             if x.dtype == torch.float32:
-                least, greatest = float(x.detach().min()), float(x.detach().max())
+                least, greatest = float(x.detach().amin()), float(x.detach().amax())
                 if math.isfinite(greatest - least):
                     low, high = least, greatest
+                    self._count(x.detach(), max(-low, high))
             self.pending_low, self.pending_high = min(self.pending_low, low), max(self.pending_high, high)
         return x
+
+    def _count(self, x: Tensor, magnitude: float) -> None:
+        """The limit only doubles, so old bins merge in pairs and nothing is interpolated."""
+        bins = len(self.counts)
+        while self.pending_limit < magnitude:
+            self.pending_limit *= 2
+            merged = self.pending_counts.view(-1, 2).sum(1)
+            self.pending_counts = torch.constant_pad_nd(merged, [bins // 4, bins // 4])
+        # Beyond this the bins' width overflows. Such values go uncounted, and are then never clipped.
+        if self.pending_limit < 1e34:
+            self.pending_counts = self.pending_counts + x.histc(bins, -self.pending_limit, self.pending_limit)
 
     @torch.jit.export
     def commit(self) -> None:
         self.low, self.high = self.pending_low, self.pending_high
+        self.limit, self.counts = self.pending_limit, self.pending_counts
 
 
 class DelegatingObserver(nn.Module):
@@ -114,9 +135,9 @@ class ChannelRanges(nn.Module):
 class LayerObserver(nn.Module):
     """A layer's settings, the range of each of its input channels, and a sample of what it multiplies."""
 
-    def __init__(self, path: str, op: str, window: list[list[int]], qconfig: QConfig) -> None:
+    def __init__(self, op: str, window: list[list[int]], qconfig: QConfig) -> None:
         super().__init__()
-        self.path, self.op = path, op
+        self.path, self.op = "", op
         self.qconfig_key = repr(qconfig)
         self.is_fp16 = qconfig.dtype == torch.float16
         self.embedding_bits, self.embeddings_only = qconfig.embedding_bits, qconfig.embeddings_only
@@ -176,10 +197,22 @@ class ObserverFactory:
     def __init__(self, qconfigs: QConfigMap) -> None:
         self._qconfigs = qconfigs
         self._keys: dict[object, int] = {}
+        self._prototypes: dict[object, Any] = {}
+
+    def _copy(self, key: object, make: Callable[[], nn.Module]) -> Any:
+        """Copying a scripted observer is far quicker than scripting another."""
+        if key not in self._prototypes:
+            self._prototypes[key] = script(make().eval())._c
+        return copy.deepcopy(self._prototypes[key])
 
     def layer(self, path: str, op: str, window: list[list[int]]) -> Any:
-        qconfig = self._qconfigs[path]
-        return script(LayerObserver(path, op, window, qconfig.for_op(op)).eval())._c if qconfig else None
+        if not (qconfig := self._qconfigs[path]):
+            return None
+        observer = self._copy(
+            repr((op, window, qconfig)), lambda: LayerObserver(op, window, qconfig.for_op(op))
+        )
+        observer.setattr("path", path)
+        return observer
 
     def activation_key(self, path: str) -> int | None:
         qconfig = self._qconfigs[path]
@@ -192,6 +225,7 @@ class ObserverFactory:
     def activation(self, path: str) -> Any:
         qconfig = self._qconfigs[path]
         factory = qconfig.activation if qconfig else None
-        return script(
-            (DelegatingObserver(_plain_observer(factory())) if factory else RangeObserver()).eval()
-        )._c
+        return self._copy(
+            repr(factory),
+            lambda: DelegatingObserver(_plain_observer(factory())) if factory else RangeObserver(),
+        )

@@ -11,6 +11,18 @@
 namespace jitquant::passes {
 namespace {
 
+// Calls through an interface are not inlined. Otherwise the executor would optimize a copy of an
+// observer's code for every tensor, which takes far longer than calibration.
+c10::InterfaceTypePtr defineInterface(const Module& holder) {
+  auto type = c10::InterfaceType::create("__torch__.jitquant.Observer", /*is_module=*/true);
+  const c10::Argument self("self", type), none("", c10::NoneType::get());
+  type->addMethod({"forward", "", {self, c10::Argument("x")}, {c10::Argument("")}});
+  type->addMethod({"begin", "", {self}, {none}});
+  type->addMethod({"commit", "", {self}, {none}});
+  holder._ivalue()->compilation_unit()->register_type(type);
+  return type;
+}
+
 // The model's observers. Methods that call one another hold copies of the same op, and these share
 // an observer: calibrating `forward` also calibrates the `encode` that it calls.
 class Observers {
@@ -27,7 +39,7 @@ class Observers {
     if (!isNew) return entry->second;
     if (const std::optional<Module> observer = make()) {
       entry->second = prefix + std::to_string(holder_.num_slots());
-      holder_.register_module(*entry->second, *observer);
+      holder_.register_attribute(*entry->second, interface_, observer->_ivalue());
     }
     return entry->second;
   }
@@ -36,6 +48,7 @@ class Observers {
 
  private:
   Module holder_{"jitquant.Observers"};
+  c10::InterfaceTypePtr interface_ = defineInterface(holder_);
   std::map<std::string, std::optional<std::string>> names_;
   std::map<std::string, int> occurrences_;
 };
@@ -62,6 +75,8 @@ class GraphObserver {
 
   void run() {
     observers_.startGraph();
+    Node* first = graph_->block()->nodes().front();
+    holder_ = graph_->createGetAttr(graph_->inputs().front(), kObservers)->insertBefore(first)->output();
     const auto layers = markLayers();
     for (const Pattern& pattern : matchPatterns(graph_)) {
       if (pattern.record->role == Role::Layer || pattern.record->role == Role::Follower)
@@ -72,7 +87,7 @@ class GraphObserver {
       const size_t data = dataInput(layer);
       layer->replaceInput(data, call(name, "forward", {layer->input(data)}));
     }
-    callAll(graph_->block()->nodes().front(), "begin");
+    callAll(first, "begin");
     callAll(graph_->return_node(), "commit");
   }
 
@@ -106,8 +121,7 @@ class GraphObserver {
 
   Value* call(const std::string& name, const std::string& method, const std::vector<Value*>& arguments) {
     called_.insert(name);
-    Value* observer =
-        graph_->insertGetAttr(graph_->insertGetAttr(graph_->inputs().front(), kObservers), name);
+    Value* observer = graph_->insertGetAttr(holder_, name);
     Node* node = graph_->create(prim::CallMethod, {observer})->s_(c10::attr::name, method);
     for (Value* argument : arguments) node->addInput(argument);
     const c10::TypePtr result =
@@ -125,6 +139,7 @@ class GraphObserver {
   const ObserverFactory& factory_;
   StoredValues stored_;
   SharedUses<int64_t> uses_;
+  Value* holder_ = nullptr;
   std::set<std::string> called_;
 };
 
