@@ -41,7 +41,7 @@ class LayerChoice:
         rotate: bool = False,
         shift: Tensor | None = None,
         gain: Tensor | None = None,
-        input: QParams | None = None,
+        details: str = "",
         bits: int | None = None,
     ) -> None: ...
     @property

@@ -10,6 +10,8 @@ from .api import (
     quantize_dynamic_jit,
     quantize_jit,
 )
+from .comparison import Comparison, compare
+from .one_call import AccuracyError, quantize
 from .qconfig import (
     QConfig,
     default_dynamic_qconfig,
@@ -19,10 +21,15 @@ from .qconfig import (
     get_default_qconfig,
     per_channel_dynamic_qconfig,
 )
+from .reporting import Report, report
 from .torchscript import load, save, script, trace
 
 __all__ = [
+    "AccuracyError",
+    "Comparison",
     "QConfig",
+    "Report",
+    "compare",
     "convert_dynamic_jit",
     "convert_jit",
     "default_dynamic_qconfig",
@@ -36,8 +43,10 @@ __all__ = [
     "per_channel_dynamic_qconfig",
     "prepare_dynamic_jit",
     "prepare_jit",
+    "quantize",
     "quantize_dynamic_jit",
     "quantize_jit",
+    "report",
     "save",
     "script",
     "trace",

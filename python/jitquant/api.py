@@ -52,6 +52,18 @@ def _require_calibration(model: ScriptModule) -> None:
         )
 
 
+def convert_with(
+    prepared: ScriptModule,
+    choose: Callable[[list[_C.Layer]], list[_C.LayerChoice]],
+    debug: bool = False,
+    preserved: Iterable[str] = (),
+) -> ScriptModule:
+    """Convert with the caller's choice for each layer."""
+    compiled = _compiled(prepared)
+    _require_calibration(prepared)
+    return wrap(_C.convert(compiled, activation_params, choose, merge_key, debug, list(preserved)))
+
+
 def prepare_jit(model: ScriptModule, qconfig_dict: QConfigDict, inplace: bool = False) -> ScriptModule:
     """Return a model that computes what `model` does, and observes the inputs that are run through it.
 
@@ -85,14 +97,10 @@ def convert_jit(
         debug: Give float ops between quantize and dequantize, which simulate the final model.
         preserved_attrs: Paths of attributes and submodules to keep readable and writable.
     """
-    compiled = _compiled(model)
     if isinstance(preserved_attrs, str):
         raise TypeError(f"preserved_attrs must be a list of names: pass [{preserved_attrs!r}]")
-    _require_calibration(model)
-    converted = _C.convert(
-        compiled, activation_params, choose_layers_and_tables, merge_key, debug, list(preserved_attrs or ())
-    )
-    return wrap(converted, model if inplace else None)
+    converted = convert_with(model, choose_layers_and_tables, debug, preserved_attrs or ())
+    return wrap(converted._c, model) if inplace else converted
 
 
 def convert_dynamic_jit(

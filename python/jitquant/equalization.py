@@ -28,7 +28,7 @@ def with_input_gains(matrix: Tensor, rows: Tensor, gains: Tensor) -> tuple[Tenso
 
 
 def choose_gains(matrix: Tensor, rows: Tensor, extremes: Tensor, params: _C.QParams) -> Tensor | None:
-    """Gains for the input channels of a layer, if any are worth having. See `ChannelRanges` for `extremes`."""
+    """Gains for the input channels of a layer, if any are worth having. `extremes` are `ChannelRanges`."""
     levels = torch.tensor([params.zero_point, 255 - params.zero_point]).clamp_min(1)
     lesser, greater = (extremes / (levels[:, None] * params.scale)).amax(1).aminmax(dim=0)
     room = (1 / (HEADROOM * greater * (greater / lesser) ** DOUBT)).nan_to_num(1).clamp(1, MAX_GAIN)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from . import _C
+from .fidelity import energy
 from .weights import QuantizedWeight, round_to_nearest, round_with_feedback, symmetric_scales
 
 ROTATION_BLOCK = 64
@@ -46,6 +47,7 @@ class Fit(NamedTuple):
     weight: QuantizedWeight
     # To add to the bias.
     correction: Tensor | None = None
+    has_feedback: bool = False
 
 
 def _by_group(rows: Tensor, matrix: Tensor) -> Tensor:
@@ -56,10 +58,6 @@ def multiply(rows: Tensor, matrix: Tensor) -> Tensor:
     """Rows that are several times as long as the matrix's belong to a grouped convolution."""
     grouped = _by_group(rows, matrix)
     return (grouped @ matrix.unflatten(0, (len(grouped), -1)).transpose(1, 2)).transpose(0, 1).flatten(1)
-
-
-def _energy(x: Tensor) -> float:
-    return float(torch.linalg.vector_norm(x, dtype=torch.float64)) ** 2
 
 
 class Trials:
@@ -77,7 +75,7 @@ class Trials:
         weight = round_to_nearest(rounding.matching(self._matrix)).dequantize()
         errors = multiply(rounding.of_input(self._rows), weight) - self._exact
         # The bias takes up the mean.
-        return _energy(errors - errors.mean(0) if len(errors) >= MIN_ROWS else errors)
+        return energy(errors - errors.mean(0) if len(errors) >= MIN_ROWS else errors)
 
 
 def dynamic_roundings(matrix: Tensor, rows: Tensor, may_centre: bool) -> list[Rounding]:
@@ -105,25 +103,25 @@ def rounding_without_sample(matrix: Tensor) -> Rounding:
     """
     if matrix.size(1) < ROTATION_BLOCK:
         return Rounding()
-    plain, rotated = (_energy(symmetric_scales(Rounding(rotate=r).matching(matrix))) for r in (False, True))
+    plain, rotated = (energy(symmetric_scales(Rounding(rotate=r).matching(matrix))) for r in (False, True))
     return Rounding(rotate=rotated <= 1.6 * plain)
 
 
 def fit(matrix: Tensor, rows: Tensor, rounding: Rounding) -> Fit:
     """Round the weight, and correct the bias for the mean error that is left."""
     target = rounding.matching(matrix)
-    weight = round_to_nearest(target)
+    nearest = round_to_nearest(target)
     if len(rows) < MIN_ROWS:
-        return Fit(rounding, weight)
+        return Fit(rounding, nearest)
 
     rounded = rounding.of_input(rows)
     mean = rounded.mean(0, keepdim=True)
     centred = rounded - mean
     held_out, training = centred[::8], centred[torch.arange(len(rows)) % 8 != 0]
     weight = min(
-        weight,
+        nearest,
         round_with_feedback(target, _by_group(training, matrix)),
-        key=lambda w: _energy(multiply(held_out, w.dequantize() - target)),
+        key=lambda w: energy(multiply(held_out, w.dequantize() - target)),
     )
     correction = multiply(rows.mean(0, keepdim=True), matrix) - multiply(mean, weight.dequantize())
-    return Fit(rounding, weight, correction[0])
+    return Fit(rounding, weight, correction[0], weight is not nearest)

@@ -1,5 +1,8 @@
 """A bounded, evenly spread sample of the rows that a layer multiplies by its weight."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -66,3 +69,9 @@ class RowSample(nn.Module):
             ranks, kept = torch.cat(self.ranks).topk(self.max_rows, largest=False)
             self.rows, self.ranks, self.max_rank = [torch.cat(self.rows)[kept]], [ranks], float(ranks[-1])
         self.committed_seen, self.committed_chunks = self.seen, len(self.rows)
+
+
+def sampled_rows(samples: Iterable[Any]) -> Tensor | None:
+    """All that some scripted `RowSample`s hold from calls that succeeded."""
+    chunks = [chunk for sample in samples for chunk in sample.rows[: sample.committed_chunks]]
+    return torch.cat(chunks).float() if chunks else None

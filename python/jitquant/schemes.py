@@ -1,6 +1,7 @@
 """The choice of each layer's scheme and quantized weight, from its settings and from calibration."""
 
 import collections
+import json
 from collections.abc import Hashable
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from . import _C
 from .equalization import choose_gains, with_input_gains
 from .fitting import Fit, Rounding, Trials, dynamic_roundings, fit, rounding_without_sample
+from .sample import sampled_rows
 from .weights import round_as_observed, round_to_nearest
 
 FP16_MAX = torch.finfo(torch.float16).max
@@ -28,9 +30,20 @@ def _why_float(layer: _C.Layer) -> str | None:
     return None
 
 
-def _fp16_choice(layer: _C.Layer) -> _C.LayerChoice:
-    scheme = _C.Scheme.FP16_STATIC if layer.observer.activations == "static" else _C.Scheme.FP16
-    return _C.LayerChoice(scheme, weight=layer.weight.clamp(-FP16_MAX, FP16_MAX).half(), bias=layer.bias)
+def _fp16_choice(layer: _C.Layer, reason: str = "") -> _C.LayerChoice:
+    is_static = layer.observer.is_fp16 and layer.observer.activations == "static"
+    scheme = _C.Scheme.FP16_STATIC if is_static else _C.Scheme.FP16
+    return _C.LayerChoice(
+        scheme, reason, weight=layer.weight.clamp(-FP16_MAX, FP16_MAX).half(), bias=layer.bias
+    )
+
+
+def higher_precision(layer: _C.Layer) -> _C.LayerChoice:
+    """The next step up from int8."""
+    reason = "int8 cost too much accuracy"
+    if _why_float(layer) or layer.observer.op.startswith("conv"):
+        return _C.LayerChoice(_C.Scheme.FLOAT, reason)
+    return _fp16_choice(layer, reason)
 
 
 class Int8Layer:
@@ -47,9 +60,7 @@ class Int8Layer:
         return self.layer.weight.movedim(self.layer.channel_axis, 0).flatten(1)
 
     def _rows(self) -> Tensor | None:
-        samples = [site.observer.sample for site in self.sites]
-        chunks = [chunk for sample in samples for chunk in sample.rows[: sample.committed_chunks]]
-        return torch.cat(chunks).float() if chunks else None
+        return sampled_rows(site.observer.sample for site in self.sites)
 
     def can_equalize(self) -> bool:
         return len(self.sites) == 1 and self.settings.takes_sample and self.settings.op != "linear"
@@ -86,8 +97,22 @@ class Int8Layer:
             return Fit(rounding, round_to_nearest(rounding.matching(matrix)))
         return fit(matrix, rows, rounding)
 
+    def _details(self, fitted: Fit) -> str:
+        """What reports need to know and cannot read from the graph."""
+        methods = {
+            "equalization": self.input_gains is not None,
+            "rotation": fitted.rounding.rotate,
+            "smoothing": fitted.rounding.gain is not None,
+            "feedback rounding": fitted.has_feedback,
+            "bias correction": fitted.correction is not None,
+        }
+        gains = {"input_gains": self.input_gains, "output_gains": self.output_gains}
+        details = {name: values.tolist() for name, values in gains.items() if values is not None}
+        return json.dumps({"methods": [name for name, is_used in methods.items() if is_used], **details})
+
     def choice(self) -> _C.LayerChoice:
-        rounding, weight, correction = self._fit()
+        fitted = self._fit()
+        rounding, weight, correction = fitted.rounding, fitted.weight, fitted.correction
         scales, bias = weight.scales, self.layer.bias
         if correction is not None:
             bias = correction if bias is None else bias + correction
@@ -105,6 +130,7 @@ class Int8Layer:
             rounding.rotate,
             rounding.shift,
             rounding.gain,
+            self._details(fitted),
         )
 
 
@@ -120,7 +146,7 @@ def merge_key(observer: "_C.Module") -> str | None:
     return None if observer.weight_observer is not None else str(observer.qconfig_key)
 
 
-def choose_layers(layers: list[_C.Layer]) -> list[_C.LayerChoice]:
+def choose_layers(layers: list[_C.Layer], equalize: bool = True) -> list[_C.LayerChoice]:
     sharing: dict[Hashable, list[int]] = collections.defaultdict(list)
     for index, layer in enumerate(layers):
         sharing[_identity(layer)].append(index)
@@ -137,7 +163,7 @@ def choose_layers(layers: list[_C.Layer]) -> list[_C.LayerChoice]:
 
     for consumer in int8.values():
         producer = int8.get(consumer.layer.producer) if consumer.layer.producer is not None else None
-        if producer and producer.can_equalize() and consumer.can_equalize():
+        if equalize and producer and producer.can_equalize() and consumer.can_equalize():
             consumer.equalize_with(producer)
     choices |= {index: layer.choice() for index, layer in int8.items()}
     return [choices[sharing[_identity(layer)][0]] for layer in layers]

@@ -40,11 +40,11 @@ def _table_choice(table: _C.Layer, is_small: bool) -> _C.LayerChoice:
     return _C.LayerChoice(_C.Scheme.DYNAMIC, weight=table.weight, bits=settings.embedding_bits)
 
 
-def choose_layers_and_tables(layers: list[_C.Layer]) -> list[_C.LayerChoice]:
+def choose_layers_and_tables(layers: list[_C.Layer], equalize: bool = True) -> list[_C.LayerChoice]:
     """A table that is tied to a linear layer gets that layer's choice, and so its packed weight."""
     tables = [layer for layer in layers if layer.observer.op in TABLE_OPS]
     others = layers[: len(layers) - len(tables)]
-    choices = choose_layers(others)
+    choices = choose_layers(others, equalize)
     shared = {
         _sharing_key(layer): choice
         for layer, choice in zip(others, choices, strict=True)

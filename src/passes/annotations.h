@@ -31,6 +31,8 @@ inline Symbol gain() { return Symbol::attr("gain"); }
 inline Symbol channelsLast() { return Symbol::attr("channels_last"); }
 // Set on an op whose qconfig leaves it alone. No pass may change how it rounds.
 inline Symbol staysFloat() { return Symbol::attr("stays_float"); }
+// The ops that were folded into a layer's weight.
+inline Symbol folded() { return Symbol::attr("folded"); }
 // The paths of the layers that were merged into this one.
 inline Symbol mergedPaths() { return Symbol::attr("merged_paths"); }
 }  // namespace key

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/layer_notes.h"
 #include "passes/op_table.h"
 #include "passes/passes.h"
 #include "passes/weighted_ops.h"
@@ -29,7 +30,7 @@ const char* obstacle(Node* layer) {
 }
 
 void apply(Node* layer, const LayerChoice& choice, const Layer& described) {
-  const auto input = choice.input ? choice.input : described.input;
+  const auto& input = described.input;
   // A layer that calibration never reached may share the weight of a static one.
   setScheme(layer, choice.scheme == Scheme::Static && !input ? Scheme::Dynamic : choice.scheme);
   if (input) setParams({layer, 0}, *input);
@@ -55,9 +56,8 @@ std::vector<Matrix> matricesOf(Node* node) {
   return {{constantTensor(node->input(1)).value_or(at::Tensor()), constantTensor(node->input(2))}};
 }
 
-// `choices` starts with those of this op. Returns the reason to note.
+// Returns the reason to note.
 std::string applyChoices(Node* node, c10::ArrayRef<LayerChoice> choices, const Layer& described) {
-  choices = choices.slice(0, matricesOf(node).size());
   const auto* refusal = std::ranges::find(choices, Scheme::Float, &LayerChoice::scheme);
   if (refusal != choices.end()) return refusal->reason;
   if (hasRole(node, Role::Recurrent)) {
@@ -161,20 +161,6 @@ class Layers {
   std::unordered_map<const Node*, size_t> indices_;
 };
 
-using Notes = c10::List<c10::Dict<std::string, std::string>>;
-
-void addNotes(Notes& notes, const Node* layer, const std::string& reason) {
-  const bool isMerged = layer->hasAttribute(key::mergedPaths());
-  for (const std::string& path : isMerged ? layer->ss(key::mergedPaths()) : std::vector{pathOf(layer)}) {
-    c10::Dict<std::string, std::string> note;
-    note.insert("path", path);
-    note.insert("op", layer->kind().toUnqualString());
-    note.insert("scheme", schemeName(schemeOf(layer)));
-    note.insert("reason", reason);
-    notes.push_back(note);
-  }
-}
-
 }  // namespace
 
 void chooseSchemes(Module& module, const Module& observers, const Chooser& chooser) {
@@ -185,16 +171,17 @@ void chooseSchemes(Module& module, const Module& observers, const Chooser& choos
   const Layers layers(nodes, observers);
   const std::vector<LayerChoice> choices = chooser.layers(layers.described());
 
-  Notes notes;
+  LayerNotes notes;
   for (Node* node : nodes) {
     if (!hasWeights(node)) continue;
     setScheme(node, Scheme::Float);
+    const size_t floatBytes = constantBytes(node);
     if (const auto index = layers.indexOf(node)) {
-      const std::string reason =
-          applyChoices(node, c10::ArrayRef(choices).slice(*index), layers.described()[*index]);
-      if (node == layers.copies(*index).front()) addNotes(notes, node, reason);
+      const auto own = c10::ArrayRef(choices).slice(*index, matricesOf(node).size());
+      const std::string reason = applyChoices(node, own, layers.described()[*index]);
+      if (node == layers.copies(*index).front()) addLayerNotes(notes, node, reason, floatBytes, own);
     } else {
-      addNotes(notes, node, obstacle(node));
+      addLayerNotes(notes, node, obstacle(node), floatBytes, {});
     }
     if (schemeOf(node) == Scheme::Float && isQuantizedLayer(node))
       node->removeAttribute(key::layerObserver());

@@ -44,7 +44,7 @@ void fold(Node* conv, Node* norm, int64_t weightRank) {
   Value* weight =
       insertOp(graph, "aten::mul", {conv->input(1), insertOp(graph, "aten::view", {gain, IValue(shape)})});
 
-  conv->moveBefore(norm);
+  conv->s_(key::folded(), "batch_norm")->moveBefore(norm);
   conv->replaceInput(1, weight);
   conv->replaceInput(2, bias);
   norm->output()->replaceAllUsesWith(conv->output());

@@ -3,6 +3,7 @@
 #include <map>
 #include <sstream>
 
+#include "passes/layer_notes.h"
 #include "passes/passes.h"
 
 namespace jitquant::passes {
@@ -19,7 +20,7 @@ std::string signature(const Node* node, const torch::jit::Stack& arguments) {
   text << node->kind().toQualString();
   for (const IValue& argument : arguments) {
     if (argument.isTensor()) {
-      text << " " << argument.unsafeToTensorImpl();
+      text << " " << placeholderOf(argument.toTensor());
     } else {
       text << " " << argument;
     }
@@ -30,7 +31,7 @@ std::string signature(const Node* node, const torch::jit::Stack& arguments) {
 }  // namespace
 
 void foldPrepack(Module& module) {
-  std::map<std::string, std::string> attributes;
+  std::map<std::string, std::string> attributes, byPlaceholder;
   for (const GraphPtr& graph : graphsOf(module)) {
     for (Node* node : allNodes(graph)) {
       if (!isPrepack(node)) continue;
@@ -40,6 +41,7 @@ void foldPrepack(Module& module) {
       const auto [entry, isNew] = attributes.try_emplace(
           signature(node, stack), "_packed_weight_" + std::to_string(attributes.size()));
       if (isNew) {
+        byPlaceholder.emplace(placeholderOf(stack.front().toTensor()), entry->second);
         node->getOperation()(stack);
         module.register_attribute(entry->second, node->output()->type(), stack.front());
       }
@@ -47,6 +49,7 @@ void foldPrepack(Module& module) {
       node->output()->replaceAllUsesWith(graph->insertGetAttr(graph->inputs().front(), entry->second));
     }
   }
+  namePackedWeights(module.attr(kLayerNotes, LayerNotes()).to<LayerNotes>(), byPlaceholder);
 }
 
 }  // namespace jitquant::passes

@@ -45,8 +45,8 @@ struct LayerChoice {
   // A dynamic layer's arguments to quantize_rows. The weight and bias already allow for them.
   bool rotate = false;
   std::optional<at::Tensor> shift, gain;
-  // Replaces the parameters of a static layer's input.
-  std::optional<QParams> input;
+  // Any text. It is saved in the layer's note.
+  std::string details;
   // Set for a table that is stored by rows, whose `weight` is then still float. A table without it is
   // stored as a linear layer's weight, so it can be given the choice of a layer that it is tied to.
   std::optional<int64_t> bits;

@@ -87,7 +87,7 @@ def test_a_failed_inplace_call_leaves_the_model_as_it_was(x):
 
 def test_bad_inputs_at_run_time(x):
     converted = quantized(network(), x)
-    with pytest.raises(RuntimeError, match="3 .*channels|channels.* 3"):
+    with pytest.raises(RuntimeError, match=r"3 .*channels|channels.* 3"):
         converted(x[:, :3])
     x[1, 2, 3, 4] = torch.nan
     with pytest.raises(RuntimeError, match="NaN"):

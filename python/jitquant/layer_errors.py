@@ -1,0 +1,84 @@
+"""The error that each quantized layer makes by itself, on the float model's inputs to it."""
+
+import collections
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from . import _C
+from .api import prepare_jit
+from .batches import Call
+from .fidelity import decibels, energy
+from .fitting import multiply
+from .inspection import ConvertedLayer
+from .qconfig import default_qconfig
+from .sample import sampled_rows
+from .scales import activation_params
+from .torchscript import ScriptModule
+from .weights import QuantizedWeight
+
+
+def _unpacked(layer: ConvertedLayer) -> tuple[Tensor, Tensor | None]:
+    (packed,) = layer.packed.values()
+    if layer.scheme.startswith("fp16"):
+        weight, bias = torch.ops.jitquant.linear_fp16_unpack(packed)
+        return weight.float(), bias
+    values, scales, zero_points, bias = getattr(torch.ops.jitquant, f"{layer.op}_unpack")(packed)
+    return QuantizedWeight(values.flatten(1), scales, zero_points).dequantize(), bias
+
+
+def _simulated(layer: ConvertedLayer, rows: Tensor) -> Tensor:
+    matrix, bias = _unpacked(layer)
+    if (gains := layer.gains("input")) is not None:
+        rows = rows * gains.repeat_interleave(rows.size(1) // len(gains))
+    if rounding := layer.rounding():
+        rows = rounding.of_input(rows)
+    result = multiply(rows, matrix) + (0 if bias is None else bias)
+    return result if (gains := layer.gains("output")) is None else result / gains
+
+
+class LayerErrors:
+    """Samples the input of each layer of a float model."""
+
+    def __init__(self, model: ScriptModule) -> None:
+        self._prepared = prepare_jit(model, {"": default_qconfig})
+
+    def observe(self, call: Call) -> None:
+        call.run(self._prepared)
+
+    def _float_layers(self) -> dict[str, list[_C.Layer]]:
+        by_path = collections.defaultdict(list)
+
+        def note(layers: list[_C.Layer]) -> list[_C.LayerChoice]:
+            for layer in layers:
+                by_path[layer.observer.path].append(layer)
+            return [_C.LayerChoice(_C.Scheme.FLOAT)] * len(layers)
+
+        _C.convert(self._prepared._c, activation_params, note, lambda observer: None, False, [])
+        return by_path
+
+    def sqnr_db(self, layers: Iterable[ConvertedLayer]) -> list[float | None]:
+        """None for a layer in float, and for one that is not a product of sampled rows and a matrix."""
+        unmatched = self._float_layers()
+        # Layers that were merged into one own consecutive rows of its weight.
+        next_row: collections.Counter[str] = collections.Counter()
+        results: list[float | None] = []
+        for layer in layers:
+            original = unmatched[layer.path].pop(0) if unmatched[layer.path] else None
+            rows = sampled_rows([original.observer.sample]) if original else None
+            if not original or rows is None or layer.node is None or original.observer.op != layer.op:
+                results.append(None)
+                continue
+            exact = multiply(rows, original.weight.flatten(1)) + (
+                0 if original.bias is None else original.bias
+            )
+            simulated = _simulated(layer, rows)
+            (name,) = layer.packed
+            start = next_row[name] % simulated.size(1)
+            next_row[name] += exact.size(1)
+            simulated = simulated[:, start : start + exact.size(1)]
+            results.append(
+                decibels(energy(exact), energy(simulated - exact)) if simulated.shape == exact.shape else None
+            )
+        return results

@@ -1,0 +1,90 @@
+"""`report`: what became of each layer."""
+
+import collections
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .api import isa
+from .inspection import ConvertedLayer, converted_layers
+from .presentation import Bars, Presentable, Table
+from .torchscript import ScriptModule
+
+
+@dataclasses.dataclass
+class LayerReport:
+    path: str
+    op: str
+    scheme: str
+    fused_ops: list[str]
+    kernel: str
+    # Layers that share a packed weight count a part of it each.
+    bytes: int
+    methods: list[str]
+    reason: str
+
+
+@dataclasses.dataclass(repr=False)
+class Report(Presentable):
+    isa: str
+    layers: list[LayerReport]
+
+    def _title(self) -> str:
+        return "Quantized layers"
+
+    def _tables(self) -> list[Table]:
+        by_scheme = collections.defaultdict(list)
+        for layer in self.layers:
+            by_scheme[layer.scheme].append(layer.bytes / 1e3)
+        totals = [(scheme, len(sizes), sum(sizes)) for scheme, sizes in by_scheme.items()]
+        columns = dict.fromkeys(("layer", "op", "scheme", "fused", "kernel")) | {"kB": ",.1f", "notes": None}
+        rows = [
+            (
+                x.path or "(model)",
+                x.op,
+                x.scheme,
+                " ".join(x.fused_ops),
+                x.kernel,
+                x.bytes / 1e3,
+                ", ".join(filter(None, [x.reason, *x.methods])),
+            )
+            for x in self.layers
+        ]
+        return [
+            Table("Schemes", {"scheme": None, "layers": "d", "kB": ",.1f"}, totals),
+            Table(f"Layers ({self.isa} kernels)", columns, rows),
+        ]
+
+    def _plots(self) -> list[Bars]:
+        return [Bars("Size in kB", [x.path for x in self.layers], [x.bytes / 1e3 for x in self.layers])]
+
+
+def _saved_bytes(packed: Any) -> int:
+    leaves = torch.utils._pytree.tree_leaves(packed.__getstate__())
+    return sum(leaf.nbytes for leaf in leaves if isinstance(leaf, Tensor))
+
+
+def layer_reports(layers: list[ConvertedLayer]) -> list[LayerReport]:
+    packed = {name: weight for layer in layers for name, weight in layer.packed.items()}
+    sizes = {name: _saved_bytes(weight) for name, weight in packed.items()}
+    users = collections.Counter(name for layer in layers for name in layer.packed)
+    return [
+        LayerReport(
+            layer.path,
+            layer.op,
+            layer.scheme,
+            layer.fused_ops(),
+            layer.node.kind() if layer.node is not None else f"aten::{layer.op}",
+            sum(sizes[name] // users[name] for name in layer.packed) if layer.packed else layer.float_bytes,
+            layer.details.get("methods", []),
+            layer.reason,
+        )
+        for layer in layers
+    ]
+
+
+def report(quantized: ScriptModule) -> Report:
+    """Describe each layer of a converted or loaded model, and say why any stayed in float."""
+    return Report(isa(), layer_reports(converted_layers(quantized)))

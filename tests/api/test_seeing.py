@@ -1,0 +1,96 @@
+"""report and compare."""
+
+import json
+from collections import OrderedDict
+
+import pytest
+import torch
+from torch import nn
+
+import jitquant
+from agreement import STATIC, Parts, batch_norm, compiled, conv, quantized, reloaded, sqnr_db
+
+HOSTILE = "<script>alert(1)<_script> $x^$ [red]"
+
+
+class Network(Parts):
+    def forward(self, x):
+        y = self.stem(x)
+        y = torch.relu(self.norm(self.body(y)) + y)
+        scores = self.head(self.exact(self.half_size(y.flatten(1))))
+        return scores, {"features": y}
+
+
+@pytest.fixture(scope="module")
+def models():
+    torch.manual_seed(0)
+    layers = {"half_size": nn.Linear(144, 64), "exact": nn.Linear(64, 64), "head": nn.Linear(64, 10)}
+    model = compiled(Network(stem=conv(), body=conv(), norm=batch_norm(), **layers))
+    x = torch.randn(64, 4, 6, 6)
+    qconfigs = {
+        "": STATIC,
+        "half_size": jitquant.float16_dynamic_qconfig,
+        "exact": None,
+        "head": jitquant.default_dynamic_qconfig,
+    }
+    return model, reloaded(quantized(model, x, qconfigs=qconfigs)), x
+
+
+@pytest.fixture(scope="module")
+def comparison(models):
+    model, converted, x = models
+    return jitquant.compare(model, converted, x.split(16))
+
+
+def test_the_report_of_a_loaded_file(models):
+    layers = {layer.path: layer for layer in jitquant.report(models[1]).layers}
+    assert [layer.scheme for layer in layers.values()] == ["static", "static", "fp16", "float", "dynamic"]
+    assert layers["body"].fused_ops == ["batch_norm", "add", "relu"]
+    assert layers["body"].kernel == "jitquant::conv2d"
+    assert layers["exact"].reason == "its qconfig is None"
+    assert layers["exact"].bytes == (64 * 64 + 64) * 4
+    assert layers["half_size"].bytes == 144 * 64 * 2 + 64 * 4
+
+
+def test_a_float_model_has_no_report(models):
+    with pytest.raises(ValueError, match="not quantized by jitquant"):
+        jitquant.report(models[0])
+
+
+def test_outputs_are_scored(models, comparison):
+    model, converted, x = models
+    scores, features = comparison.outputs
+    assert features.name == "output[1]['features']" and features.agreement is None
+    assert scores.sqnr_db == pytest.approx(sqnr_db(model(x)[0], converted(x)[0]), abs=0.01)
+    assert scores.agreement == (model(x)[0].argmax(1) == converted(x)[0].argmax(1)).float().mean()
+    assert comparison.quantized.bytes < comparison.original.bytes
+
+
+def test_each_quantized_layer_has_its_own_error_and_time(comparison):
+    layers = {layer.path: layer for layer in comparison.layers}
+    assert (layers["exact"].sqnr_db, layers["exact"].latency_ms) == (None, None)
+    assert layers["half_size"].sqnr_db > 65
+    assert all(33 < layers[path].sqnr_db < 55 for path in ("stem", "body", "head"))
+    assert all(layer.latency_ms is not None for layer in comparison.layers if layer.scheme != "float")
+
+
+def test_a_lone_layers_error_is_that_of_the_output():
+    model, x = nn.Sequential(nn.Linear(128, 64)).eval(), torch.randn(512, 128) + 3
+    result = jitquant.compare(model, jitquant.quantize(model, [x]), [x])
+    assert result.layers[0].sqnr_db == pytest.approx(result.outputs[0].sqnr_db, abs=0.5)
+
+
+def test_text_data_and_page(models, comparison, tmp_path):
+    for result, plots in ((jitquant.report(models[1]), 1), (comparison, 2)):
+        assert "half_size" in str(result) and "half_size" in result._repr_html_()
+        assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["layers"][0]["path"] == "stem"
+        result.save_html(tmp_path / "page.html")
+        page = (tmp_path / "page.html").read_text(encoding="utf-8")
+        assert page.count("<svg") == plots and "src=" not in page
+
+
+def test_module_names_stay_text():
+    model = nn.Sequential(OrderedDict({HOSTILE: nn.Linear(4, 4)})).eval()
+    result = jitquant.report(jitquant.quantize(jitquant.trace(model, torch.ones(1, 4))))
+    assert HOSTILE in str(result)
+    assert "<script>" not in result.to_html() and "&lt;script&gt;" in result.to_html()
