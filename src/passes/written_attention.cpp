@@ -3,6 +3,7 @@
 #include <torch/csrc/jit/ir/constants.h>
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 namespace jitquant::passes {
@@ -52,14 +53,18 @@ Match matchScaling(Node* node, bool divides, int steps) {
   return attention;
 }
 
+// Fusion makes every finite fill the least float. That must not change which hidden key wins in a row
+// that has no others.
+bool keepOrder(const Mask& a, const Mask& b) {
+  const auto isMoved = [](const Mask& mask) { return mask.fill && *mask.fill > -FLT_MAX; };
+  const auto isInfinite = [](const Mask& mask) { return mask.fill && std::isinf(*mask.fill); };
+  return a.fill == b.fill || isInfinite(a) || isInfinite(b) || !(isMoved(a) || isMoved(b));
+}
+
 Match matchMasking(Node* node, size_t scores, const Mask& mask, int steps) {
   Match attention = matchScores(node->input(scores), node, steps);
   if (!attention) return std::nullopt;
-  // Finite fills all become one value, so they must have been one, or infinite.
-  const auto differs = [&](const Mask& other) {
-    return other.fill && std::isfinite(*other.fill) && other.fill != mask.fill;
-  };
-  if (!(mask.fill && std::isinf(*mask.fill)) && std::ranges::any_of(attention->masks, differs))
+  if (!std::ranges::all_of(attention->masks, [&](const Mask& earlier) { return keepOrder(earlier, mask); }))
     return std::nullopt;
   attention->masks.push_back(mask);
   return attention;

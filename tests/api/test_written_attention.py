@@ -63,12 +63,21 @@ def test_each_form_is_fused_and_treats_blind_queries_as_float_does(mix):
     converted = reloaded(jitquant.quantize_dynamic_jit(model, DYNAMIC))
     assert ops(converted).count("jitquant::attention") == 1
     assert ops(converted).count("jitquant::linear_dynamic") == 2
+    assert not {"aten::softmax", "aten::matmul"} & set(ops(converted)) or mix in (chosen, batched)
     for tokens in (5, 50):
         x, keep = inputs(2, tokens)
         keep[0, 0, 3] = False
         want, got = model(x, keep), converted(x, keep)
         assert torch.equal(want.isnan(), got.isnan())
         assert_agrees(want.nan_to_num(), got.nan_to_num(), 30)
+
+
+def test_many_faint_keys_beside_a_strong_one_still_count():
+    def with_sink(q, k, v, keep):
+        return F.scaled_dot_product_attention(q, k, v, 8.0 * (torch.arange(q.size(2)) == 0)[None])
+
+    model = jitquant.trace(Attention(with_sink).eval(), inputs())
+    assert_same_behaviour(model, jitquant.quantize_dynamic_jit(model, DYNAMIC), *inputs(1, 1500), min_db=35)
 
 
 def test_merged_layers_keep_their_notes_and_the_debug_model_agrees():
