@@ -37,8 +37,7 @@ template <Isa>
 void convolveDepthwise(const ConvArgs& args, const DepthwiseWeights& weights);
 
 // A 3x3 window that slides along the rows of unpadded images, so that each column of the input is
-// interleaved once. A group of taps is a column of the window. Weight zero points must be zero,
-// and the epilogue must be plain.
+// interleaved once. A group of taps is a column of the window. Weight zero points must be zero.
 struct SlidingDepthwiseArgs {
   struct Axis {
     int64_t input = 0;

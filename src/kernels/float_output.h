@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-namespace jitquant::kernels {
+#include "kernels/activation.h"
 
-enum class Activation : uint8_t { none, relu, gelu, geluTanh, silu };
+namespace jitquant::kernels {
 
 // Where a layer writes activation(x W^T + bias) + residual. Both matrices have the same row stride.
 struct FloatOutput {

@@ -32,8 +32,7 @@ struct DirectConv {
     const at::DimVector sizes = shape.with(weight.columns(), outputExtents());
     return call.run(sizes, channelsLastStrides(sizes, shape.channelDim), weight.largestOutput(call.xScale),
                     [&](const kernels::Epilogue& epilogue, float inputScale) {
-                      weight.slides() && epilogue.plain ? slide(epilogue, inputScale)
-                                                        : gather(epilogue, inputScale);
+                      weight.slides() ? slide(epilogue, inputScale) : gather(epilogue, inputScale);
                     });
   }
 
@@ -176,7 +175,8 @@ template <int kDims, bool kTransposed>
 at::Tensor conv(const at::Tensor& x, double xScale, int64_t xZeroPoint,
                 const c10::intrusive_ptr<PackedConv>& weight, std::optional<double> scale, int64_t zeroPoint,
                 std::optional<double> min, std::optional<double> max,
-                const std::optional<at::Tensor>& residual, double residualScale, int64_t residualZeroPoint) {
+                const std::optional<at::Tensor>& residual, double residualScale, int64_t residualZeroPoint,
+                std::string_view activation, double alpha, const std::optional<at::Tensor>& gains) {
   const char* op = convName(kDims, kTransposed);
   const at::Tensor output = convolve({op,
                                       x,
@@ -185,7 +185,8 @@ at::Tensor conv(const at::Tensor& x, double xScale, int64_t xZeroPoint,
                                       {op, scale, zeroPoint, min, max},
                                       residual,
                                       residualScale,
-                                      residualZeroPoint},
+                                      residualZeroPoint,
+                                      {op, activation, alpha, gains, weight->columns()}},
                                      checkedKind<kDims, kTransposed>(weight));
   // A residual that could not be fused may have decided the layout.
   return residual ? channelsLast(output, output.dim() - kDims - 1) : output;

@@ -26,7 +26,7 @@ void checkResidualIsFinite(const char* op, const at::Tensor& residual) {
 
 LayerCall::LayerCall(const char* op, const at::Tensor& x, double xScale, int64_t xZeroPoint,
                      const OutputFormat& format, const std::optional<at::Tensor>& residual,
-                     double residualScale, int64_t residualZeroPoint)
+                     double residualScale, int64_t residualZeroPoint, OutputActivation activation)
     : op(op),
       x(x),
       xScale(checkedScale(op, "x_scale", xScale)),
@@ -34,7 +34,8 @@ LayerCall::LayerCall(const char* op, const at::Tensor& x, double xScale, int64_t
       format(format),
       residual(residual && residual->defined() ? &*residual : nullptr),
       residualScale(checkedScale(op, "residual_scale", residualScale)),
-      residualZeroPoint(checkedZeroPoint(op, "residual_zero_point", residualZeroPoint)) {
+      residualZeroPoint(checkedZeroPoint(op, "residual_zero_point", residualZeroPoint)),
+      activation(std::move(activation)) {
   checkTensor(op, "x", x, {at::kByte, at::kFloat});
 }
 
@@ -51,7 +52,8 @@ at::Tensor LayerCall::run(at::IntArrayRef sizes, at::IntArrayRef strides, double
     direct.addResidual(epilogue, addend, residualScale, residualZeroPoint);
     if (epilogue.residualFloats && epilogue.bytes) checkResidualIsFinite(op, addend);
   }
-  if (output.numel() > 0) compute(epilogue, direct.relative(xScale));
+  activation.addTo(epilogue);
+  if (output.numel() > 0) compute(epilogue, epilogue.activates() ? xScale : direct.relative(xScale));
   return fused ? output : finish(output);
 }
 

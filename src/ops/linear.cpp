@@ -71,11 +71,11 @@ void multiplyRows(const LayerCall& call, const PackedLinear& weight, const kerne
 at::Tensor linear(const at::Tensor& x, double xScale, int64_t xZeroPoint,
                   const c10::intrusive_ptr<PackedLinear>& weight, std::optional<double> scale,
                   int64_t zeroPoint, std::optional<double> min, std::optional<double> max,
-                  const std::optional<at::Tensor>& residual, double residualScale,
-                  int64_t residualZeroPoint) {
+                  const std::optional<at::Tensor>& residual, double residualScale, int64_t residualZeroPoint,
+                  std::string_view activation, double alpha, const std::optional<at::Tensor>& gains) {
   const char* op = "linear";
   const LayerCall call(op, x, xScale, xZeroPoint, {op, scale, zeroPoint, min, max}, residual, residualScale,
-                       residualZeroPoint);
+                       residualZeroPoint, {op, activation, alpha, gains, weight->outFeatures()});
   TORCH_CHECK(x.dim() >= 1 && x.sizes().back() == weight->inFeatures(), "jitquant::linear: x must have ",
               weight->inFeatures(), " features in its last dimension, but its shape is ", x.sizes());
   at::DimVector sizes(x.sizes());

@@ -34,8 +34,7 @@ class Layer {
   }
 
   // Calls `run` for each kind of output, and checks what it wrote from `firstPixel` on.
-  void check(int64_t tapsPerSegment, int64_t firstPixel, bool onlyPlain,
-             const std::function<void(const ConvArgs&)>& run) {
+  void check(int64_t tapsPerSegment, int64_t firstPixel, const std::function<void(const ConvArgs&)>& run) {
     std::vector<int64_t> offsets;
     for (int64_t tap = 0; tap < shape_.kernel * shape_.kernel; tap += tapsPerSegment) {
       offsets.push_back(tap / shape_.kernel * rowBytes() + tap % shape_.kernel * channels_);
@@ -47,9 +46,8 @@ class Layer {
     std::vector<float> sums(pixels * shape_.outputs);
     for (int64_t i = 0; i < std::ssize(sums); ++i) sums[i] = exactSum(i / shape_.outputs, i % shape_.outputs);
 
-    for (const Output output : kAllOutputs) {
-      if (onlyPlain && output != Output::plain) continue;
-      const EpilogueTester epilogue(output, std::ssize(sums), random_);
+    for (const Output output : kLayerOutputs) {
+      const EpilogueTester epilogue(output, std::ssize(sums), random_, shape_.outputs);
       run({input_.data() + grid.offset(shape_.skippedPixels), grid, offsets.data(), std::ssize(offsets),
            kInputScale, shape_.inputZeroPoint, shape_.skippedPixels, pixels, shape_.skippedColumns,
            shape_.outputs, 0, shape_.outputs, epilogue});
@@ -112,7 +110,7 @@ void ConvTester::testDense(Isa isa) const {
   for (int64_t c = 0; c < outputs; ++c)
     packColumn(layout, layer.column(c), layer.zeroPoint(c), c, line.data(), packed.data());
   const PackedMatrix matrix{layer.parameters(), packed.data(), outputs, layout.depth(), inPieces};
-  layer.check(kernel, skippedPixels, false,
+  layer.check(kernel, skippedPixels,
               [&](const ConvArgs& args) { JITQUANT_DISPATCH(isa, convolve)(args, matrix); });
 }
 
@@ -123,7 +121,7 @@ void ConvTester::testDepthwise(Isa isa) const {
   for (int64_t c = 0; c < outputs; ++c) {
     for (int64_t tap = 0; tap < layout.taps; ++tap) packed[layout.index(c, tap)] = layer.column(c)[tap];
   }
-  layer.check(1, skippedPixels, false, [&](const ConvArgs& args) {
+  layer.check(1, skippedPixels, [&](const ConvArgs& args) {
     JITQUANT_DISPATCH(isa, convolveDepthwise)(args, {layer.parameters(), packed.data(), layout});
   });
 }
@@ -136,7 +134,7 @@ void ConvTester::testSliding(Isa isa) const {
     for (int64_t tap = 0; tap < 9; ++tap)
       packed[layout.index(c, tap % 3 * 3 + tap / 3)] = layer.column(c)[tap];
   }
-  layer.check(1, skippedPixels * width, true, [&](const ConvArgs& args) {
+  layer.check(1, skippedPixels * width, [&](const ConvArgs& args) {
     const SlidingDepthwiseArgs sliding{layer.input(),
                                        {layer.inputSize(height), height, stride, padding},
                                        {layer.inputSize(width), width, stride, padding},

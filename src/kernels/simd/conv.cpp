@@ -2,6 +2,7 @@
 
 #include "kernels/simd/epilogue.h"
 #include "kernels/simd/multiply.h"
+#include "kernels/simd/staged_writer.h"
 #include "kernels/simd/window_walker.h"
 
 namespace jitquant::kernels {
@@ -94,6 +95,29 @@ struct GeneralStore {
   int64_t stride;
 };
 
+template <int kVectors>
+struct ActivatingStore {
+  JITQUANT_INLINE ActivatingStore(const ConvArgs& args, const ColumnParameters& columns, int64_t column,
+                                  int count)
+      : scaling(args, columns, column),
+        start(args.outputStart),
+        stride(args.outputStride),
+        writer(args.epilogue, {0, stride, count, start % stride + column}) {}
+
+  template <int kRows>
+  JITQUANT_INLINE void operator()(int64_t row, int64_t column, int /*count*/,
+                                  F32 (&sums)[kRows][kVectors]) const {
+    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) scaling.apply(sums[r]);
+    writer.expect(start + row * stride + column);
+    writer.push(sums);
+  }
+
+  PanelScaling<kVectors> scaling;
+  int64_t start;
+  int64_t stride;
+  mutable StagedWriter writer;
+};
+
 template <template <int> class PanelStore>
 struct LayerStore {
   template <int kVectors>
@@ -124,6 +148,9 @@ void convolve<kIsa>(const ConvArgs& args, const PackedMatrix& matrix) {
     walker.next(starts, block.count, liveSegments);
     if (args.epilogue.plain) {
       multiplyBlock(block, matrix, args.columnBegin, args.columnEnd, LayerStore<PlainStore>{args, matrix});
+    } else if (args.epilogue.activates()) {
+      multiplyBlock(block, matrix, args.columnBegin, args.columnEnd,
+                    LayerStore<ActivatingStore>{args, matrix});
     } else {
       multiplyBlock(block, matrix, args.columnBegin, args.columnEnd, LayerStore<GeneralStore>{args, matrix});
     }

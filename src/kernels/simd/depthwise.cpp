@@ -1,6 +1,7 @@
 #include "kernels/depthwise.h"
 
 #include "kernels/simd/epilogue.h"
+#include "kernels/simd/staged_writer.h"
 #include "kernels/simd/window_walker.h"
 #include "kernels/vec/zip.h"
 
@@ -110,7 +111,6 @@ JITQUANT_INLINE Quads sumWindow(const uint8_t* window, const int64_t* offsets,
 template <bool kAsymmetric>
 void convolveWindows(const ConvArgs args, const DepthwiseWeights weights) {
   constexpr int kBlockPixels = 64;
-  const Writer writer(args.epilogue);
   const uint8_t* starts[kBlockPixels];
   WindowWalker walker(args);
   for (int64_t first = args.pixelBegin; first < args.pixelEnd; first += kBlockPixels) {
@@ -119,17 +119,19 @@ void convolveWindows(const ConvArgs args, const DepthwiseWeights weights) {
     for (int64_t channel = args.columnBegin; channel < args.columnEnd; channel += kChannels) {
       const int count = stepCount(args.columnEnd - channel, kChannels);
       const ChannelStep step(args.epilogue, weights, channel, args.inputScale, args.inputZeroPoint);
+      const int64_t start = args.outputStart + first * args.outputStride + channel;
+      StagedWriter writer(args.epilogue, {start, args.outputStride, count, channel});
       for (int p = 0; p < pixels; ++p) {
         F32 values[4];
         step.scale(sumWindow<kAsymmetric>(starts[p] + channel, args.segmentOffsets, weights, channel, count,
                                           step.initialSums),
                    values);
-        const int64_t index = args.outputStart + (first + p) * args.outputStride + channel;
+        const int64_t index = start + p * args.outputStride;
         if (args.epilogue.plain) {
           storePartial(args.epilogue.bytes + index, PlainRounder(args.epilogue).inBlocks(values), count);
         } else {
           fromBlocks(values);
-          writer.writeAny(index, values, count);
+          writer.push(values);
         }
       }
     }
@@ -142,11 +144,12 @@ struct RowTriple {
   int64_t strides[3];
 };
 
-template <int kStride, bool kWhole>
+// A plain epilogue writes to `output`, and any other to `staged`.
+template <int kStride, bool kWhole, bool kPlain = true>
 JITQUANT_INLINE void slideAlongRow(const RowTriple triple, const SlidingDepthwiseArgs::Axis width, U8 padding,
                                    const Quads (&weights)[3], const ChannelStep& step,
                                    const PlainRounder& round, uint8_t* output, int64_t outputStride,
-                                   int partialCount) {
+                                   int partialCount, StagedWriter* staged = nullptr) {
   const int count = kWhole ? kChannels : partialCount;
   const auto column = [&](int64_t x) __attribute__((always_inline)) {
     U8 taps[] = {padding, padding, padding};
@@ -172,7 +175,12 @@ JITQUANT_INLINE void slideAlongRow(const RowTriple triple, const SlidingDepthwis
     accumulate(current, taps, weights[2]);
     F32 values[4];
     step.scale(current, values);
-    storePartial(output, round.inBlocks(values), count);
+    if constexpr (kPlain) {
+      storePartial(output, round.inBlocks(values), count);
+    } else {
+      fromBlocks(values);
+      staged->push(values);
+    }
     if constexpr (kStride == 1) {
       current = next;
       accumulate(current, taps, weights[1]);
@@ -187,7 +195,7 @@ template <int kStride>
 void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& weights) {
   // Rows are taken in bands that stay in cache from one step of channels to the next.
   constexpr int64_t kBandBytes = 32 << 10;
-  const PlainRounder round(args.epilogue);
+  const PlainRounder round(args.epilogue.plain ? args.epilogue : Epilogue{.low = 0, .high = 0});
   const int64_t channels = weights.layout.channels;
   const int64_t rowBytes = args.width.input * channels;
   const int64_t bandRows = divideUp(kBandBytes, rowBytes * args.height.stride);
@@ -205,6 +213,8 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
       const int8_t* plane = weights.weights + channel;
       Quads columns[3];
       JITQUANT_UNROLL for (Quads& column : columns) column = nextGroup(plane, weights.layout.planeBytes());
+      StagedWriter staged(args.epilogue,
+                          {band * args.width.output * channels + channel, channels, count, channel});
       for (int64_t row = 0; row < rows; ++row) {
         RowTriple triple;
         JITQUANT_UNROLL for (int i = 0; i < 3; ++i) {
@@ -212,6 +222,11 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
           const bool inside = y >= 0 && y < args.height.input;
           triple.rows[i] = inside ? image + y * rowBytes + channel : paddingRow;
           triple.strides[i] = inside ? channels : 0;
+        }
+        if (!args.epilogue.plain) {
+          slideAlongRow<kStride, false, false>(triple, args.width, padding, columns, step, round, nullptr, 0,
+                                               count, &staged);
+          continue;
         }
         uint8_t* output = args.epilogue.bytes + (band + row) * args.width.output * channels + channel;
         if (count == kChannels) {

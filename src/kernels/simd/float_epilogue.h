@@ -54,6 +54,8 @@ template <int kVectors, class Value>
       return storeTile<kVectors>(output, tile, [&](int r, int v) { return geluTanh(value(r, v)); });
     case Activation::silu:
       return storeTile<kVectors>(output, tile, [&](int r, int v) { return silu(value(r, v)); });
+    default:
+      __builtin_trap();
   }
 }
 

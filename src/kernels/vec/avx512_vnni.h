@@ -47,6 +47,10 @@ JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) {
   _mm512_mask_storeu_epi8(target, firstBytes(count), __m512i(v));
 }
 
+JITQUANT_INLINE U8 pickInBlocks(U8 table, U8 order) {
+  return U8(_mm512_shuffle_epi8(__m512i(table), __m512i(order)));
+}
+
 JITQUANT_INLINE F32 atLeast(F32 x, F32 low) { return _mm512_maskz_max_ps(firstLanes(kLanes), low, x); }
 JITQUANT_INLINE F32 atMost(F32 x, F32 high) { return _mm512_maskz_min_ps(firstLanes(kLanes), high, x); }
 

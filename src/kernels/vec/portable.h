@@ -66,6 +66,12 @@ JITQUANT_INLINE U8 loadPartial(const uint8_t* source, int count) {
 
 JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) { std::memcpy(target, &v, count); }
 
+// Byte i is the byte of `table` at place order[i], below 16, among the same 16 bytes as i.
+JITQUANT_INLINE U8 pickInBlocks(U8 table, U8 order) {
+  for (int i = 0; i < 16; ++i) order[i] = table[order[i]];
+  return order;
+}
+
 // A NaN in `x` stays.
 JITQUANT_INLINE F32 atLeast(F32 x, F32 low) { return x < low ? low : x; }
 JITQUANT_INLINE F32 atMost(F32 x, F32 high) { return x > high ? high : x; }

@@ -104,6 +104,10 @@ JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) {
   storeTail(target + (count & 24), _mm_cvtsi128_si64(rest), count & 7);
 }
 
+JITQUANT_INLINE U8 pickInBlocks(U8 table, U8 order) {
+  return U8(_mm256_shuffle_epi8(__m256i(table), __m256i(order)));
+}
+
 JITQUANT_INLINE F32 atLeast(F32 x, F32 low) { return _mm256_max_ps(low, x); }
 JITQUANT_INLINE F32 atMost(F32 x, F32 high) { return _mm256_min_ps(high, x); }
 
