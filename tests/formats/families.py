@@ -1,0 +1,107 @@
+"""One small model for each family of operators.
+
+Run this file once for each new format version: it saves those that its folder lacks, each with an input
+and its result. Saved files never change, since every later release must open them.
+"""
+
+import io
+import sys
+import zipfile
+from pathlib import Path
+
+import torch
+from torch import nn
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import jitquant
+from agreement import STATIC, Parts, compiled, conv, quantized
+
+FOLDER = Path(__file__).parent
+VERSION = 1
+DYNAMIC, FP16 = jitquant.default_dynamic_qconfig, jitquant.float16_dynamic_qconfig
+
+
+class Convolutional(Parts):
+    def forward(self, x):
+        y = self.pool(self.stem(x).relu())
+        y = self.up((self.depthwise(y) + y).relu())
+        return self.head(self.average(y + y).flatten(1))
+
+
+class Recurrent(Parts):
+    def forward(self, x):
+        return self.cell(self.gru(self.lstm(x)[0])[0][-1])[0]
+
+
+class Tables(Parts):
+    def forward(self, ids):
+        return self.out(self.tied(ids).mean(1) + self.words(ids).mean(1) + self.bag(ids))
+
+
+def convolutional():
+    layers = {"stem": conv(3, 8), "depthwise": conv(8, 8, groups=8), "up": nn.ConvTranspose2d(8, 4, 2, 2)}
+    model = Convolutional(
+        pool=nn.MaxPool2d(2), average=nn.AdaptiveAvgPool2d(2), head=nn.Linear(16, 3), **layers
+    )
+    return model, torch.randn(2, 3, 8, 8)
+
+
+def transformer():
+    return nn.Sequential(nn.TransformerEncoderLayer(64, 2, 16, batch_first=True)), torch.randn(2, 3, 64)
+
+
+def recurrent():
+    layers = {"lstm": nn.LSTM(4, 6, bidirectional=True), "gru": nn.GRU(12, 5), "cell": nn.LSTMCell(5, 3)}
+    return Recurrent(**layers), torch.randn(3, 2, 4)
+
+
+def tables():
+    model = Tables(
+        tied=nn.Embedding(9, 8), words=nn.Embedding(9, 8), bag=nn.EmbeddingBag(9, 8), out=nn.Linear(8, 9)
+    )
+    model.out.weight = model.tied.weight
+    return model, torch.randint(9, (2, 3))
+
+
+FAMILIES = {
+    "static": (convolutional, {"": STATIC}),
+    "dynamic": (transformer, {"": DYNAMIC}),
+    "fp16": (transformer, {"": jitquant.float16_static_qconfig}),
+    "recurrent": (recurrent, {"": DYNAMIC, "gru": FP16}),
+    "tables": (tables, {"": DYNAMIC, "bag": jitquant.QConfig(embedding_bits=4)}),
+}
+
+
+def load(path):
+    """The model, its input, and the result that it gave when it was saved."""
+    files = {"example": ""}
+    model = jitquant.load(path, _extra_files=files)
+    return model, *torch.load(io.BytesIO(files["example"]))
+
+
+def save_missing():
+    for name, (build, qconfigs) in FAMILIES.items():
+        path = FOLDER / f"v{VERSION}" / f"{name}.pt"
+        if not path.exists():
+            torch.manual_seed(0)
+            model, x = build()
+            model, example = quantized(compiled(model), x, qconfigs=qconfigs), io.BytesIO()
+            torch.save((x, model(x)), example)
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(without_source_ranges(model, {"example": example.getvalue()}))
+
+
+def without_source_ranges(model, extra_files):
+    """They would put the paths of this checkout in the file."""
+    whole, stripped = io.BytesIO(), io.BytesIO()
+    jitquant.save(model, whole, extra_files)
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(stripped, "w", zipfile.ZIP_DEFLATED) as target:
+        for name in source.namelist():
+            if not name.endswith(".debug_pkl"):
+                target.writestr(name, source.read(name))
+    return stripped.getvalue()
+
+
+if __name__ == "__main__":
+    save_missing()
