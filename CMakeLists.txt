@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(jitquant LANGUAGES CXX)
 
+option(JITQUANT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(JITQUANT_BUILD_TESTS "Build the GoogleTest suites" OFF)
 set(JITQUANT_PACKAGE_DIR "${PROJECT_SOURCE_DIR}/python/jitquant"
     CACHE PATH "Where the runtime library and the Python module are written")
@@ -17,6 +18,12 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # Only an explicit fma() may fuse, so that every instruction set rounds alike.
 add_compile_options(-Wall -Wextra -ffp-contract=off)
 include_directories(src)
+if(JITQUANT_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1)
+  add_link_options(-fsanitize=address,undefined)
+else()
+  set(kernel_optimization -O3)
+endif()
 
 include(cmake/kernels.cmake)
 include(cmake/torch.cmake)

@@ -11,7 +11,7 @@ BIN := $(VENV)/bin
 
 CXX_FILES = $(shell find src tests examples benchmarks -name '*.cpp' -o -name '*.h')
 
-.PHONY: build test demo lint format clean
+.PHONY: build test sanitize demo bench lint format clean
 
 build: $(VENV)/installed
 	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS) --target _C
@@ -22,9 +22,21 @@ test: $(VENV)/extra-test $(GTEST)/found
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 	$(BIN)/pytest -q
 
+# The kernel tests under AddressSanitizer and UBSan.
+sanitize: $(VENV)/installed $(GTEST)/found
+	$(BIN)/cmake -S . -B build/sanitize -G Ninja -DJITQUANT_SANITIZE=ON -DJITQUANT_BUILD_TESTS=ON \
+	  -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python -DCMAKE_PREFIX_PATH=$(GTEST)/usr \
+	  -DJITQUANT_PACKAGE_DIR=$(CURDIR)/build/sanitize
+	$(BIN)/cmake --build build/sanitize --parallel $(JOBS) --target test_kernels
+	build/sanitize/test_kernels --gtest_brief=1
+
 # make demo ARGS="--images DIR"
 demo: build $(VENV)/extra-demo
 	$(BIN)/python examples/resnet18.py $(ARGS)
+
+# make bench ARGS="resnet18 minilm --images DIR --threads 2 --accuracy"
+bench: build $(VENV)/extra-bench
+	$(BIN)/python benchmarks/peers.py $(ARGS)
 
 lint: $(VENV)/extra-lint
 	$(BIN)/ruff check .

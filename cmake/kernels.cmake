@@ -2,13 +2,13 @@
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
 file(GLOB simd_sources CONFIGURE_DEPENDS src/kernels/simd/*.cpp)
 add_library(jitquant_kernels STATIC ${kernel_sources})
-target_compile_options(jitquant_kernels PRIVATE -O3)
+target_compile_options(jitquant_kernels PRIVATE ${kernel_optimization})
 
 function(add_instruction_set name)
   add_library(jitquant_${name} OBJECT ${simd_sources})
   target_compile_definitions(jitquant_${name} PRIVATE JITQUANT_SET=${name}
                              JITQUANT_VEC_HEADER="kernels/vec/${name}.h")
-  target_compile_options(jitquant_${name} PRIVATE -O3 -fno-math-errno ${ARGN})
+  target_compile_options(jitquant_${name} PRIVATE ${kernel_optimization} -fno-math-errno ${ARGN})
   target_sources(jitquant_kernels PRIVATE $<TARGET_OBJECTS:jitquant_${name}>)
 endfunction()
 
