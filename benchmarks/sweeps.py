@@ -1,0 +1,167 @@
+"""Time each operator on odd and large shapes, beside its float form and the CPU's int8 peak."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import jitquant
+
+ops = torch.ops.jitquant
+IN, OUT = (0.03, 0), (0.5, 128)
+
+
+class Case(NamedTuple):
+    name: str
+    ours: Callable[[], Any]
+    original: Callable[[], Any]
+    # Of int8. None for an op that is bound by memory or by float arithmetic.
+    multiplies: int | None = None
+
+
+def seconds(run: Callable[[], Any], budget: float = 0.06) -> float:
+    times: list[float] = []
+    while len(times) < 4 or sum(times[1:]) < budget:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def weight(*shape: int, channel_axis: int = 0) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """A float weight, and the arguments that pack it."""
+    values, channels = torch.randint(-127, 128, shape, dtype=torch.int8), shape[channel_axis]
+    return values / 127, (
+        values,
+        torch.full((channels,), 1 / 127),
+        torch.zeros(channels, dtype=torch.int32),
+        None,
+    )
+
+
+def image(*shape: int) -> tuple[Tensor, Tensor]:
+    """Channels-last, which suits torch's float kernels best too."""
+    q = torch.randint(0, 256, shape, dtype=torch.uint8).movedim(1, -1).contiguous().movedim(-1, 1)
+    return q, q * IN[0]
+
+
+def linears(rows: int, inputs: int, outputs: int) -> Iterator[Case]:
+    (w, parts), (q, x) = weight(outputs, inputs), image(rows, inputs)
+    packed, halves = ops.linear_prepack(*parts), ops.linear_fp16_prepack(w)
+    shape, count = f"{rows}x{inputs}x{outputs}", rows * inputs * outputs
+    yield Case(f"linear {shape}", lambda: ops.linear(q, *IN, packed, *OUT), lambda: F.linear(x, w), count)
+    yield Case(
+        f"linear_dynamic {shape}", lambda: ops.linear_dynamic(x, packed), lambda: F.linear(x, w), count
+    )
+    yield Case(f"linear_fp16 {shape}", lambda: ops.linear_fp16(x, halves), lambda: F.linear(x, w))
+
+
+def conv(shape: tuple[int, ...], outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> Case:
+    op, (q, x) = f"conv{len(shape) - 2}d", image(*shape)
+    w, parts = weight(outputs, shape[1] // groups, *[kernel] * (len(shape) - 2))
+    geometry = stride, kernel // 2, 1, groups
+    packed, ours, original = (
+        getattr(ops, f"{op}_prepack")(*parts, *geometry),
+        getattr(ops, op),
+        getattr(F, op),
+    )
+    count = original(x, w, None, *geometry).numel() * w[0].numel()
+    name = f"{op} {shape} to {outputs}, k{kernel} s{stride} g{groups}"
+    return Case(name, lambda: ours(q, *IN, packed, *OUT), lambda: original(x, w, None, *geometry), count)
+
+
+def transposed(shape: tuple[int, ...], outputs: int, kernel: int) -> Case:
+    (q, x), (w, parts) = image(*shape), weight(shape[1], outputs, kernel, kernel, channel_axis=1)
+    packed = ops.conv_transpose2d_prepack(*parts, 2)
+    return Case(
+        f"conv_transpose2d {shape} to {outputs}, k{kernel} s2",
+        lambda: ops.conv_transpose2d(q, *IN, packed, *OUT),
+        lambda: F.conv_transpose2d(x, w, None, 2),
+        x.numel() * w[0].numel(),
+    )
+
+
+def elementwise(shape: tuple[int, ...]) -> Iterator[Case]:
+    (q, x), (r, y) = image(*shape), image(*shape)
+    yield Case(f"add {shape}", lambda: ops.add(q, *IN, r, *IN, *OUT), lambda: x + y)
+    yield Case(f"relu {shape}", lambda: ops.relu(q, 9), x.relu)
+    yield Case(f"max_pool2d {shape}", lambda: ops.max_pool2d(q, 3, 2, 1), lambda: F.max_pool2d(x, 3, 2, 1))
+    yield Case(
+        f"avg_pool2d {shape}", lambda: ops.avg_pool2d(q, *IN, 2, scale=0.03), lambda: F.avg_pool2d(x, 2)
+    )
+    yield Case(
+        f"adaptive_avg_pool2d {shape}",
+        lambda: ops.adaptive_avg_pool2d(q, *IN, 1, *OUT),
+        lambda: F.adaptive_avg_pool2d(x, 1),
+    )
+
+
+def sequence_ops(tokens: int, heads: int, width: int) -> Iterator[Case]:
+    q, k, v = torch.randn(3, 1, tokens, heads, width).transpose(2, 3)
+    rows, gain = torch.randn(tokens, heads * width), torch.ones(heads * width)
+    yield Case(
+        f"attention {tokens}x{heads}x{width}",
+        lambda: ops.attention(q, k, v, allow_int8=True),
+        lambda: F.scaled_dot_product_attention(q, k, v),
+    )
+    yield Case(
+        f"layer_norm {tokens}x{len(gain)}",
+        lambda: ops.layer_norm(rows, rows, gain, gain, 1e-5),
+        lambda: F.layer_norm(rows + rows, gain.shape, gain, gain),
+    )
+
+
+def cases() -> Iterator[Case]:
+    for shape in [
+        (1, 67, 13),
+        (3, 1000, 1001),
+        (17, 333, 777),
+        (250, 31, 2049),
+        (1000, 4099, 65),
+        (1024, 2048, 2048),
+    ]:
+        yield from linears(*shape)
+    yield conv((1, 3, 299, 299), 40, 3, 2)
+    yield conv((1, 3, 97, 131), 64, 7, 2)
+    yield conv((1, 1, 28, 28), 6, 5)
+    yield conv((2, 37, 45, 61), 53, 3)
+    yield conv((1, 200, 19, 19), 1000, 1)
+    yield conv((4, 128, 128, 128), 128, 3)
+    yield conv((1, 128, 30, 30), 128, 3, groups=32)
+    yield conv((1, 72, 75, 75), 72, 5, 2, groups=72)
+    yield conv((1, 250, 33, 33), 250, 3, groups=250)
+    yield conv((1, 96, 56, 56), 96, 7, groups=96)
+    yield conv((1, 80, 3001), 384, 3)
+    yield conv((1, 24, 9, 33, 33), 48, 3)
+    yield transposed((1, 96, 37, 37), 48, 2)
+    yield transposed((1, 64, 50, 50), 3, 4)
+    for shape in [(1, 3, 301, 299), (1, 37, 13, 17), (8, 256, 56, 56)]:
+        yield from elementwise(shape)
+    for shape in [(7, 3, 40), (77, 8, 64), (1500, 6, 64)]:
+        yield from sequence_ops(*shape)
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=1)
+    threads = parser.parse_args().threads
+    torch.set_num_threads(threads)
+    # A multiply that fits in cache and has no remainders runs at the rate of the dot-product instruction.
+    ideal = next(linears(240 * threads, 2048, 256))
+    peak = 240 * threads * 2048 * 256 / seconds(ideal.ours, 0.5)
+    print(f"{jitquant.isa()}, {threads} thread(s), peak {peak / 1e9:.0f} GMAC/s")
+    print(f"{'':58}{'ms':>9}{'vs float':>10}{'of peak':>9}")
+    for case in cases():
+        ours, original = seconds(case.ours), seconds(case.original)
+        share = f"{case.multiplies / ours / peak:9.0%}" if case.multiplies else ""
+        print(f"{case.name:58}{ours * 1e3:9.3f}{original / ours:9.1f}x{share}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
