@@ -14,8 +14,6 @@ from .sample import sampled_rows
 from .weights import round_as_observed, round_to_nearest
 
 FP16_MAX = torch.finfo(torch.float16).max
-# A way of rounding that costs more at run time must cut the squared error to this share.
-REQUIRED_GAIN = 0.85
 NEVER_REACHED = "calibration never reached it"
 
 
@@ -28,6 +26,12 @@ def _why_float(layer: _C.Layer) -> str | None:
     if settings.op.startswith("conv") and not layer.input:
         return NEVER_REACHED if settings.needs_calibration else "only static int8 covers convolutions"
     return None
+
+
+def _handicap(rounding: Rounding) -> float:
+    """Static scales are the quickest. Rotation also serves outliers that the sample missed, while
+    smoothing may fit only the sample."""
+    return 0.85 if rounding.static else 1.05 if rounding.gain is not None else 0.9 if rounding.rotate else 1
 
 
 def _fp16_choice(layer: _C.Layer, reason: str = "") -> _C.LayerChoice:
@@ -82,8 +86,7 @@ class Int8Layer:
         trials = Trials(matrix, rows)
         has_one_site = len(self.sites) == 1
         candidates = (static if has_one_site else []) + dynamic_roundings(matrix, rows, has_one_site)
-        costs = [trials.error(rounding) / REQUIRED_GAIN**rank for rank, rounding in enumerate(candidates)]
-        return candidates[costs.index(min(costs))]
+        return min(candidates, key=lambda rounding: trials.error(rounding) * _handicap(rounding))
 
     def _fit(self) -> Fit:
         matrix, rows = self._matrix(), self._rows()

@@ -31,11 +31,12 @@ bool kernelApplies(const at::Tensor& query, const at::Tensor& key, const at::Ten
          at::is_expandable_to(mask->sizes(), scores);
 }
 
-// Quantizing a token costs more than int8 saves on it, unless it meets enough others.
+// Quantizing a token costs more than int8 saves on it, unless it meets enough others. Among very many
+// keys, most rows would have to be computed again in float.
 bool int8Pays(int64_t queries, int64_t keys, int64_t features) {
-  constexpr int64_t kFewestTokens = 48;
-  return std::min(queries, keys) >= kFewestTokens &&
-         std::max(keys, features) <= kernels::kLargestInt8Attention;
+  constexpr int64_t kFewestTokens = 48, kMostKeys = 512;
+  return std::min(queries, keys) >= kFewestTokens && keys <= kMostKeys &&
+         features <= kernels::kLargestInt8Attention;
 }
 
 // aten's fused kernel lays its output out like the query. Its general path gives a contiguous one.

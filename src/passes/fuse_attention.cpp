@@ -64,13 +64,6 @@ Value* insertBias(Graph& graph, const std::vector<Mask>& masks) {
   return bias;
 }
 
-// Among many keys, probabilities that are too small for 8 bits add up to much of the result.
-Value* insertInt8Test(Graph& graph, Source source, Value* key) {
-  constexpr int64_t kMostKeys = 512;
-  if (source != Source::Int8) return graph.insertConstant(false);
-  return insertOp(graph, "aten::le", {insertOp(graph, "aten::size", {key, -2}), kMostKeys});
-}
-
 class AttentionFuser {
  public:
   explicit AttentionFuser(const GraphPtr& graph)
@@ -81,10 +74,9 @@ class AttentionFuser {
     const Source source = sourceOf(node->inputs().slice(0, 3));
     if (source == Source::Float) return;
     const WithInsertPoint guard(node);
-    replace(node->output(),
-            insertOp(graph_, "jitquant::attention",
-                     {node->input(0), node->input(1), node->input(2), node->input(3), node->input(5),
-                      node->input(6), insertInt8Test(graph_, source, node->input(1))}));
+    replace(node->output(), insertOp(graph_, "jitquant::attention",
+                                     {node->input(0), node->input(1), node->input(2), node->input(3),
+                                      node->input(5), node->input(6), source == Source::Int8}));
   }
 
   void fuseWritten(const WrittenAttention& attention) {
@@ -140,7 +132,7 @@ class AttentionFuser {
     Value* result =
         insertOp(graph_, "jitquant::attention",
                  {query, key, attention.value, bias != nullptr ? NamedValue(bias) : NamedValue(IValue()),
-                  false, attention.scale, insertInt8Test(graph_, sourceOf(attention.operands()), key)});
+                  false, attention.scale, sourceOf(attention.operands()) == Source::Int8});
     if (bias != nullptr) result = call(graph_, "with_nan_where_blind", {result, bias});
     return hidden_.contains(attention.nodes.back()->output())
                ? result

@@ -79,6 +79,19 @@ def test_int8_is_close_and_ignores_hidden_keys(queries, keys, features, causal):
     assert torch.equal(ops.attention(query, key, value, mask, causal, allow_int8=True), actual)
 
 
+@pytest.mark.parametrize("kind", ["keys with a large shared part", "one key over many small ones"])
+def test_int8_gives_way_to_float_where_it_would_be_wrong(kind):
+    query, key, value = torch.randn(3, 1, 2, 400, 64)
+    mask = torch.zeros(400, 400)
+    if kind == "keys with a large shared part":
+        key[..., 0] += 300
+    else:
+        query, value, mask[:, 0] = query / 10, value + 2, 7
+    assert_near(
+        ops.attention(query, key, value, mask, allow_int8=True), ops.attention(query, key, value, mask)
+    )
+
+
 def test_a_mask_of_the_wrong_shape_raises():
     with pytest.raises(RuntimeError):
         ops.attention(*torch.randn(3, 1, 2, 5, 8), torch.zeros(5, 4))

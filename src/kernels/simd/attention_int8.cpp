@@ -1,5 +1,6 @@
 // Attention with both multiplies in int8. Every query, key and value has a scale of its own, so hidden
 // keys cannot affect the result. A value's scale is moved into the weights before they are quantized.
+// A block of queries for which 8 bits turn out to be too few is computed again in float.
 #include "kernels/simd/multiply.h"
 #include "kernels/simd/softmax.h"
 #include "kernels/vec/zip.h"
@@ -13,6 +14,13 @@ namespace {
 constexpr int64_t kVectorBytes = sizeof(U8);
 constexpr int32_t kZeroPoint = 128;
 constexpr int32_t kQuadSigns = static_cast<int32_t>(0x80808080);
+
+// The standard deviation of a score's error, per unit of the two scales and of the root of the features,
+// for levels whose root mean square is about 50.
+constexpr float kScoreNoise = 20;
+// These limits keep the error of a row's result under a few percent.
+constexpr float kMostScoreError = 0.05F;
+constexpr float kMostWeightLost = 0.04F;
 
 // The largest of non-negative floats, compared by their bits so that a NaN wins.
 struct Peak {
@@ -198,7 +206,7 @@ struct OutputStore {
 
 template <>
 int64_t attentionInt8ScratchFloats<kIsa>(const AttentionHead& head) {
-  return Workspace(head, nullptr).floats();
+  return Workspace(head, nullptr).floats() + attentionScratchFloats<kIsa>(head);
 }
 
 template <>
@@ -206,6 +214,8 @@ void attendInt8<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t que
   const Workspace space(head, scratch);
   const PackedMatrix keyMatrix = packKeys(head, keysSeen(head, queryEnd), space);
   const PackedMatrix valueMatrix = packValues(head, keysSeen(head, queryEnd), space);
+  const float noise =
+      kScoreNoise * __builtin_fabsf(head.scale) * __builtin_sqrtf(static_cast<float>(head.keyFeatures));
   const uint8_t* starts[kQueryBlock];
   for (int r = 0; r < kQueryBlock; ++r) starts[r] = space.levels[r];
 
@@ -222,24 +232,40 @@ void attendInt8<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t que
     float largest[kQueryBlock], totals[kQueryBlock];
     for (int r = 0; r < rows; ++r)
       largest[r] = maskScores(head, first + r, keys, head.scale * scales[r], space.scores[r]);
+    bool isAccurate = true;
+    float weightSums[kQueryBlock];
     for (int r = 0; r < rows; ++r) {
       float* weights = space.scores[r];
-      const float* valueScales = space.valueScales;
+      const float *valueScales = space.valueScales, *keyScales = space.keyScales;
       Peak peak;
+      F32 weightSum{}, weightedKeyScale{};
       totals[r] = exponentiate(weights, keys, largest[r], [&](int64_t i, F32 weight) {
+        weightedKeyScale = fma(weight, load<F32>(keyScales + i), weightedKeyScale);
         weight *= load<F32>(valueScales + i);
+        weightSum += weight;
         peak.include(weight);
         store(weights + i, weight);
       });
+      const float scoreError = noise * scales[r] * sumOfLanes(weightedKeyScale) / totals[r];
+      if (scoreError > kMostScoreError) isAccurate = false;
+      weightSums[r] = sumOfLanes(weightSum);
       scales[r] = peak.value();
     }
     peaksToScales(scales, rows, 255, inverses);
+    const RowBlock levels{.starts = starts, .count = rows, .segmentDepth = roundUp(keys, kDepthStep)};
     for (int r = 0; r < rows; ++r) {
       quantizeInto(space.levels[r], space.scores[r], roundUp(keys, kLanes), inverses[r], 0);
+      // Many small weights, each rounded to zero, can add up to much of the result.
+      const float kept = scales[r] * static_cast<float>(tile::sumOfRow(levels, r));
+      if (__builtin_fabsf(kept - weightSums[r]) > kMostWeightLost * weightSums[r]) isAccurate = false;
       scales[r] /= totals[r];
     }
-    multiplyBlock({.starts = starts, .count = rows, .segmentDepth = roundUp(keys, kDepthStep)}, valueMatrix,
-                  0, head.valueFeatures, OutputStore{{head.output[first], head.output.stride}, scales});
+    if (isAccurate) {
+      multiplyBlock(levels, valueMatrix, 0, head.valueFeatures,
+                    OutputStore{{head.output[first], head.output.stride}, scales});
+    } else {
+      attend<kIsa>(head, first, first + rows, scratch + space.floats());
+    }
   }
 }
 
