@@ -27,6 +27,13 @@ LAYERS = [
     lambda: batch_norm(),
     lambda: nn.GroupNorm(2, 4),
     lambda: nn.Dropout(),
+    lambda: nn.Sequential(conv(), nn.SiLU(inplace=True), conv(groups=4), nn.Hardswish()),
+    lambda: nn.Sequential(conv(), nn.GroupNorm(2, 4), nn.SiLU(), conv(kernel=1)),
+    lambda: nn.Sequential(conv(), nn.InstanceNorm2d(4), nn.LeakyReLU(0.2)),
+    lambda: nn.Sequential(conv(stride=2), nn.Upsample(scale_factor=2, mode="bilinear"), conv()),
+    lambda: nn.Sequential(conv(4, 16, stride=2), nn.PixelShuffle(2), nn.ChannelShuffle(2)),
+    lambda: nn.Sequential(conv(padding_mode="circular"), nn.PReLU(4)),
+    lambda: nn.Sequential(batch_norm(), nn.ReLU(), conv(padding_mode="replicate")),
 ]
 EXPRESSIONS = [
     "{a} + {b}",
@@ -52,6 +59,14 @@ EXPRESSIONS = [
     "torch.cat([{a}, {b}], 1)[:, 2:6]",
     "torch.cat([{a}[:, :1], {b}[:, 1:]], 1)",
     "[{a}, {b}][0]",
+    "{a} - {b} * 0.25",
+    "{a} * torch.sigmoid({a})",
+    "{a} * F.relu6({a} + 3) / 6",
+    "F.elu({layer}({a})) + {b}",
+    "torch.sigmoid({pointwise}({a}.mean([2, 3], keepdim=True))) * {b}",
+    "{pointwise}({a} * F.hardsigmoid({b}))",
+    "F.pad({a}, [1, 0, 0, 1])[:, :, 1:, :-1]",
+    "{layer}(torch.cat([{a}[:, 2:], {b}[:, :2]], 1))",
 ]
 WRITES = [
     "{a}.relu_()",
@@ -73,7 +88,9 @@ class Program:
         layer = f"self.layer{len(self.layers)}"
         if "{layer}" in template:
             self.layers.append(self.rng.choice(LAYERS)())
-        return template.format(a=a, b=b, layer=layer)
+        if "{pointwise}" in template:
+            self.layers.append(conv(kernel=1))
+        return template.format(a=a, b=b, layer=layer, pointwise=layer)
 
     def block(self, names, length, depth):
         """Appends statements, and returns the names that are then defined."""
@@ -83,7 +100,10 @@ class Program:
             if kind < 0.12:
                 self.emit(depth, self.fill(self.rng.choice(WRITES), names))
                 continue
-            if kind < 0.24 and depth < 2:
+            if kind < 0.16:
+                self.emit(depth, self.fill(f"{name}_a, {name}_b = {{a}}.chunk(2, 1)", names))
+                self.emit(depth, f"{name} = torch.cat([{name}_b, {name}_a], 1)")
+            elif kind < 0.28 and depth < 2:
                 self.control_flow(name, names, depth)
             else:
                 template = "{layer}({a})" if kind < 0.65 else self.rng.choice(EXPRESSIONS)

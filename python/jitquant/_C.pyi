@@ -28,6 +28,7 @@ class Layer:
     channel_axis: int
     input: QParams | None
     producer: int | None
+    source: str
 
 class LayerChoice:
     def __init__(
@@ -43,6 +44,7 @@ class LayerChoice:
         gain: Tensor | None = None,
         details: str = "",
         bits: int | None = None,
+        input: QParams | None = None,
     ) -> None: ...
     @property
     def scheme(self) -> Scheme: ...

@@ -24,7 +24,8 @@ def _unpacked(layer: ConvertedLayer) -> tuple[Tensor, Tensor | None]:
     if layer.scheme.startswith("fp16"):
         weight, bias = torch.ops.jitquant.linear_fp16_unpack(packed)
         return weight.float(), bias
-    values, scales, zero_points, bias = getattr(torch.ops.jitquant, f"{layer.op}_unpack")(packed)
+    op = "linear" if layer.scheme == "dynamic" else layer.op
+    values, scales, zero_points, bias = getattr(torch.ops.jitquant, f"{op}_unpack")(packed)
     return QuantizedWeight(values.flatten(1), scales, zero_points).dequantize(), bias
 
 

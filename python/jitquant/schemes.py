@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from . import _C
+from .conv_inputs import may_be_dynamic, static_rounding
 from .equalization import choose_gains, with_input_gains
 from .fitting import Fit, Rounding, Trials, dynamic_roundings, fit, rounding_without_sample
 from .sample import sampled_rows
@@ -77,9 +78,11 @@ class Int8Layer:
 
     def _rounding(self, matrix: Tensor, rows: Tensor | None) -> Rounding:
         static = [Rounding(self.layer.input)] if self.layer.input else []
-        if static and (self.settings.op != "linear" or self.settings.activations == "static"):
-            return static[0]
-        if self.settings.op != "linear" or self.settings.weight_observer is not None:
+        may_refine = rows is not None and self.can_equalize() and self.input_gains is None
+        is_linear = self.settings.op == "linear" or (may_refine and may_be_dynamic(self.layer))
+        if static and (not is_linear or self.settings.activations == "static"):
+            return static_rounding(self.layer, matrix, rows) if rows is not None and may_refine else static[0]
+        if not is_linear or self.settings.weight_observer is not None:
             return Rounding()
         if rows is None:
             return rounding_without_sample(matrix)
@@ -102,14 +105,17 @@ class Int8Layer:
 
     def _details(self, fitted: Fit) -> str:
         """What reports need to know and cannot read from the graph."""
+        input_gains = self.input_gains
+        if fitted.rounding.static and fitted.rounding.gain is not None:
+            input_gains = fitted.rounding.gain
         methods = {
-            "equalization": self.input_gains is not None,
+            "equalization": input_gains is not None,
             "rotation": fitted.rounding.rotate,
-            "smoothing": fitted.rounding.gain is not None,
+            "smoothing": fitted.rounding.gain is not None and not fitted.rounding.static,
             "feedback rounding": fitted.has_feedback,
             "bias correction": fitted.correction is not None,
         }
-        gains = {"input_gains": self.input_gains, "output_gains": self.output_gains}
+        gains = {"input_gains": input_gains, "output_gains": self.output_gains}
         details = {name: values.tolist() for name, values in gains.items() if values is not None}
         return json.dumps({"methods": [name for name, is_used in methods.items() if is_used], **details})
 
@@ -126,7 +132,7 @@ class Int8Layer:
         return _C.LayerChoice(
             _C.Scheme.STATIC if rounding.static else _C.Scheme.DYNAMIC,
             NEVER_REACHED if self.settings.needs_calibration and not self.settings.was_reached else "",
-            values,
+            values if rounding.static else values.flatten(1),
             scales,
             weight.zero_points,
             bias,
@@ -134,6 +140,7 @@ class Int8Layer:
             rounding.shift,
             rounding.gain,
             self._details(fitted),
+            input=rounding.static if rounding.gain is not None else None,
         )
 
 

@@ -31,6 +31,7 @@ struct RowTransform {
   const float* shift = nullptr;  // optional, per feature
   const float* gain = nullptr;   // optional, per feature
   bool rotate = false;
+  const float* gate = nullptr;  // optional, per feature: a factor that comes before all the rest
 };
 
 // The orthonormal Hadamard transform of each whole block; the tail is copied. May work in place.

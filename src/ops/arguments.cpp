@@ -72,7 +72,8 @@ OutputFormat::OutputFormat(const char* op, std::optional<double> scale, int64_t 
 }
 
 float OutputFormat::relative(double scale) const {
-  return static_cast<float>(std::min<double>(scale / scale_.value_or(1), std::numeric_limits<float>::max()));
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  return static_cast<float>(std::clamp(scale / scale_.value_or(1), -kLargest, kLargest));
 }
 
 kernels::Epilogue OutputFormat::epilogue(const at::Tensor& output) const {

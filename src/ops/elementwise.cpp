@@ -1,11 +1,16 @@
+#include <ATen/ExpandUtils.h>
 #include <ATen/TensorIterator.h>
 #include <torch/library.h>
 
+#include <cmath>
+
 #include "kernels/add.h"
 #include "kernels/relu.h"
+#include "kernels/table.h"
 #include "ops/active_isa.h"
 #include "ops/arguments.h"
 #include "ops/layout.h"
+#include "ops/operand.h"
 #include "ops/parallel.h"
 #include "ops/tensors.h"
 
@@ -16,6 +21,11 @@ constexpr int64_t kCacheLine = 64;
 
 // With the sizes and strides that aten's binary operators give.
 at::Tensor emptyResult(const at::Tensor& a, const at::Tensor& b, at::ScalarType dtype) {
+  // A large result should reuse memory, which the iterator's does not.
+  constexpr int64_t kLarge = 1 << 15;
+  if (a.numel() >= kLarge && a.is_non_overlapping_and_dense() && at::is_expandable_to(b.sizes(), a.sizes())) {
+    return emptyStrided(a.sizes(), a.strides(), dtype);
+  }
   const at::Tensor undefined;
   return at::TensorIteratorConfig()
       .set_check_mem_overlap(false)
@@ -32,22 +42,26 @@ at::Tensor broadcastLike(const at::Tensor& x, const at::Tensor& output) {
   return laidOutAs(x.sizes() == output.sizes() ? x : x.expand(output.sizes()), output.strides());
 }
 
-at::Tensor add(const at::Tensor& a, double aScale, int64_t aZeroPoint, const at::Tensor& b, double bScale,
-               int64_t bZeroPoint, std::optional<double> scale, int64_t zeroPoint, std::optional<double> min,
-               std::optional<double> max) {
-  const char* op = "add";
+using Bound = std::optional<double>;
+
+template <int kSign>
+at::Tensor addScaled(const at::Tensor& a, double aScale, int64_t aZeroPoint, const at::Tensor& b,
+                     double bScale, int64_t bZeroPoint, const at::Scalar& alpha, Bound scale,
+                     int64_t zeroPoint, Bound min, Bound max) {
+  const char* op = kSign > 0 ? "add" : "sub";
   checkTensor(op, "a", a, {at::kByte});
   checkTensor(op, "b", b, {at::kByte});
   const OutputFormat format(op, scale, zeroPoint, min, max);
   const float inputScale = format.relative(checkedScale(op, "a_scale", aScale));
   const int32_t inputZeroPoint = checkedZeroPoint(op, "a_zero_point", aZeroPoint);
+  const auto otherScale = static_cast<float>(kSign * alpha.toDouble() * checkedScale(op, "b_scale", bScale));
+  TORCH_CHECK_VALUE(std::isfinite(otherScale), "jitquant::", op, ": alpha times b_scale must be finite");
 
   at::Tensor output = emptyResult(a, b, format.dtype());
   const at::Tensor first = broadcastLike(a, output);
   const at::Tensor second = broadcastLike(b, output);
   kernels::Epilogue epilogue = format.epilogue(output);
-  format.addResidual(epilogue, second, checkedScale(op, "b_scale", bScale),
-                     checkedZeroPoint(op, "b_zero_point", bZeroPoint));
+  format.addResidual(epilogue, second, otherScale, checkedZeroPoint(op, "b_zero_point", bZeroPoint));
   const auto* input = first.const_data_ptr<uint8_t>();
   parallelRanges(output.numel(), kElementCost, kCacheLine, [&](Range range) {
     JITQUANT_DISPATCH(activeIsa(), kernels::add)(input, inputScale, inputZeroPoint, epilogue, range.begin,
@@ -56,28 +70,104 @@ at::Tensor add(const at::Tensor& a, double aScale, int64_t aZeroPoint, const at:
   return output;
 }
 
-at::Tensor relu(const at::Tensor& q, int64_t zeroPoint) {
-  checkTensor("relu", "q", q, {at::kByte});
-  const auto zero = static_cast<uint8_t>(checkedZeroPoint("relu", "zero_point", zeroPoint));
-  const at::Tensor input = dense(q);
-  at::Tensor output = emptyStrided(input.sizes(), input.strides(), at::kByte);
-  const auto* source = input.const_data_ptr<uint8_t>();
-  auto* target = output.mutable_data_ptr<uint8_t>();
-  parallelRanges(output.numel(), kElementCost / 4, kCacheLine, [&](Range range) {
-    JITQUANT_DISPATCH(activeIsa(), kernels::relu)(source + range.begin, zero, target + range.begin,
-                                                  range.size());
+at::Tensor add(const at::Tensor& a, double aScale, int64_t aZeroPoint, const at::Tensor& b, double bScale,
+               int64_t bZeroPoint, Bound scale, int64_t zeroPoint, Bound min, Bound max) {
+  return addScaled<1>(a, aScale, aZeroPoint, b, bScale, bZeroPoint, 1, scale, zeroPoint, min, max);
+}
+
+// Undoes `expand`.
+at::Tensor withoutRepeats(at::Tensor x) {
+  for (int64_t dim = 0; dim < x.dim(); ++dim) {
+    if (x.stride(dim) == 0 && x.size(dim) > 1) x = x.narrow(dim, 0, 1);
+  }
+  return x;
+}
+
+// Whether `factors` has one value per channel, or per image and channel, of a channels-last output.
+bool scalesChannels(const at::Tensor& factors, const at::Tensor& output) {
+  const int64_t channelDim = 1 + factors.dim() - output.dim();
+  if (output.dim() < 3 || channelDim < 0 || factors.size(channelDim) != output.size(1)) return false;
+  return c10::multiply_integers(factors.sizes().slice(channelDim + 1)) == 1 &&
+         isLaidOutAs(output, channelsLastStrides(output.sizes(), 1));
+}
+
+at::Tensor mul(const at::Tensor& a, double aScale, int64_t aZeroPoint, const at::Tensor& b, double bScale,
+               int64_t bZeroPoint, Bound scale, int64_t zeroPoint, Bound min, Bound max) {
+  const char* op = "mul";
+  Operand large(op, "a", a, aScale, aZeroPoint), small(op, "b", b, bScale, bZeroPoint);
+  const OutputFormat format(op, scale, zeroPoint, min, max);
+  if (!large.suitsKernels() || !small.suitsKernels())
+    return format.finish(op, large.real().mul(small.real()));
+  large.tensor = withoutRepeats(a);
+  small.tensor = withoutRepeats(b);
+  if (small.tensor.numel() > large.tensor.numel()) std::swap(large, small);
+  at::Tensor output = emptyResult(a, b, format.dtype());
+  if (output.numel() == 0) return output;
+  const kernels::Epilogue epilogue = format.epilogue(output);
+  const at::Tensor first = broadcastLike(large.tensor, output);
+  const kernels::RealValues input = large.valuesIn(first);
+
+  if (scalesChannels(small.tensor, output)) {
+    const at::Tensor factors = small.real().contiguous();
+    const int64_t channels = output.size(1);
+    transformChannels(op, {input, factors.numel() / channels, output.numel() / factors.numel(), channels},
+                      factors.const_data_ptr<float>(), nullptr, epilogue);
+    return output;
+  }
+  const at::Tensor second = broadcastLike(small.tensor, output);
+  const kernels::RealValues factors = small.valuesIn(second);
+  parallelRanges(output.numel(), 2 * kElementCost, kCacheLine, [&](Range range) {
+    const bool finite = JITQUANT_DISPATCH(activeIsa(), kernels::affine)(
+        input.from(range.begin), factors.from(range.begin), nullptr, range.size(), epilogue, range.begin);
+    checkFinite(op, "the result", finite || !epilogue.bytes);
   });
   return output;
 }
 
+// Calls kernel(source, target, count) on parts of `q` and of a result with its layout.
+template <class Kernel>
+at::Tensor mapBytes(const at::Tensor& q, int64_t cost, Kernel kernel) {
+  const at::Tensor input = dense(q);
+  at::Tensor output = emptyStrided(input.sizes(), input.strides(), at::kByte);
+  const auto* source = input.const_data_ptr<uint8_t>();
+  auto* target = output.mutable_data_ptr<uint8_t>();
+  parallelRanges(output.numel(), cost, kCacheLine,
+                 [&](Range range) { kernel(source + range.begin, target + range.begin, range.size()); });
+  return output;
+}
+
+at::Tensor relu(const at::Tensor& q, int64_t zeroPoint) {
+  checkTensor("relu", "q", q, {at::kByte});
+  const auto zero = static_cast<uint8_t>(checkedZeroPoint("relu", "zero_point", zeroPoint));
+  return mapBytes(q, kElementCost / 4, [zero](const uint8_t* source, uint8_t* target, int64_t count) {
+    JITQUANT_DISPATCH(activeIsa(), kernels::relu)(source, zero, target, count);
+  });
+}
+
+at::Tensor applyTable(const at::Tensor& q, const at::Tensor& table) {
+  checkTensor("apply_table", "q", q, {at::kByte});
+  checkTensor("apply_table", "table", table, {at::kByte});
+  TORCH_CHECK_VALUE(table.numel() == kernels::kTableSize, "jitquant::apply_table: table must have ",
+                    kernels::kTableSize, " elements, but has ", table.numel());
+  const at::Tensor entries = table.contiguous();
+  const auto* entry = entries.const_data_ptr<uint8_t>();
+  return mapBytes(q, kElementCost, [entry](const uint8_t* source, uint8_t* target, int64_t count) {
+    JITQUANT_DISPATCH(activeIsa(), kernels::applyTable)(source, entry, target, count);
+  });
+}
+
 }  // namespace
 
+#define JITQUANT_BINARY_SCHEMA(arguments) \
+  "(" JITQUANT_OPERAND_SCHEMA("a") ", " JITQUANT_OPERAND_SCHEMA("b") ", " arguments ") -> Tensor"
+
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
-  m.def(
-      "add(Tensor a, float a_scale, int a_zero_point, Tensor b, float b_scale, int "
-      "b_zero_point, " JITQUANT_EPILOGUE_SCHEMA ") -> Tensor",
-      &add);
+  m.def("add" JITQUANT_BINARY_SCHEMA(JITQUANT_EPILOGUE_SCHEMA), &add);
+  m.def("add_scaled" JITQUANT_BINARY_SCHEMA("Scalar alpha, " JITQUANT_EPILOGUE_SCHEMA), &addScaled<1>);
+  m.def("sub" JITQUANT_BINARY_SCHEMA("Scalar alpha=1, " JITQUANT_EPILOGUE_SCHEMA), &addScaled<-1>);
+  m.def("mul" JITQUANT_BINARY_SCHEMA(JITQUANT_EPILOGUE_SCHEMA), &mul);
   m.def("relu(Tensor q, int zero_point) -> Tensor", &relu);
+  m.def("apply_table(Tensor q, Tensor table) -> Tensor", &applyTable);
 }
 
 }  // namespace jitquant::ops

@@ -63,6 +63,30 @@ Order memoryFormatOrder(at::IntArrayRef input) {
   return (rank == 4 || rank == 5) && input.equals(channelsLast(rank)) ? input.vec() : Order();
 }
 
+// Of the result of a one-dimensional op that torch runs as a two-dimensional one.
+Order rowFormatOrder(at::IntArrayRef input) {
+  return rankOf(input) <= 3 && completed(input, 3) == channelsLast(3) ? input.vec() : Order();
+}
+
+// A pad that adds nothing is a copy.
+Order padOrder(at::IntArrayRef input, at::IntArrayRef amounts) {
+  return std::ranges::all_of(amounts, [](int64_t amount) { return amount <= 0; }) ? input.vec()
+                                                                                  : memoryFormatOrder(input);
+}
+
+// Of the result of a concatenation.
+Order commonOrder(at::IntArrayRef first, at::IntArrayRef second) {
+  return first.equals(second) ? first.vec() : Order();
+}
+
+// Without the dimensions in which `x` may be broadcast. A batch that is outermost stays, to give the rank.
+Order significantOrder(const at::Tensor& x, at::IntArrayRef order) {
+  Order dims = completed(order, x.dim());
+  const int64_t batch = !dims.empty() && dims.front() == -x.dim() ? -x.dim() : 0;
+  std::erase_if(dims, [&](int64_t dim) { return dim != batch && x.size(dim) == 1; });
+  return dims;
+}
+
 // Of the result of an elementwise op: the first operand decides wherever it can.
 Order mergeOrders(at::IntArrayRef first, at::IntArrayRef second) {
   Order full = completed(second, std::max(rankOf(first), rankOf(second)));
@@ -88,6 +112,10 @@ at::Tensor restoreLayout(const at::Tensor& x, at::IntArrayRef order) {
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
   m.def("dim_order(Tensor x) -> int[]", dimOrder);
   m.def("memory_format_order(int[] input) -> int[]", memoryFormatOrder);
+  m.def("row_format_order(int[] input) -> int[]", rowFormatOrder);
+  m.def("pad_order(int[] input, int[] pad) -> int[]", padOrder);
+  m.def("common_order(int[] first, int[] second) -> int[]", commonOrder);
+  m.def("significant_order(Tensor x, int[] order) -> int[]", significantOrder);
   m.def("merge_orders(int[] first, int[] second) -> int[]", mergeOrders);
   m.def("restore_layout(Tensor(a) x, int[] order) -> Tensor(a)", restoreLayout);
 }

@@ -60,7 +60,7 @@ class LinearRewriter {
   // The layer moves down to the add, since the bias may be read after it.
   void takeBias(Node* linear, const at::Tensor& matrix, int64_t outputAxis) {
     Node* add = soleUser(linear->output());
-    if (add == nullptr || add->kind() != aten::add || !hasRole(add, Role::Follower)) return;
+    if (add == nullptr || !isPlainSum(add)) return;
     Value* bias = add->input(add->input(0) == linear->output() ? 1 : 0);
     if (!isBias(bias, matrix, outputAxis) || mayWriteBetween(linear, add)) return;
     linear->moveBefore(add);

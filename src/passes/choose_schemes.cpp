@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/input_sources.h"
 #include "passes/layer_notes.h"
 #include "passes/op_table.h"
 #include "passes/passes.h"
@@ -30,7 +31,7 @@ const char* obstacle(Node* layer) {
 }
 
 void apply(Node* layer, const LayerChoice& choice, const Layer& described) {
-  const auto& input = described.input;
+  const auto& input = choice.input ? choice.input : described.input;
   // A layer that calibration never reached may share the weight of a static one.
   setScheme(layer, choice.scheme == Scheme::Static && !input ? Scheme::Dynamic : choice.scheme);
   if (input) setParams({layer, 0}, *input);
@@ -47,6 +48,8 @@ void apply(Node* layer, const LayerChoice& choice, const Layer& described) {
   if (choice.rotate) layer->i_(key::rotate(), 1);
   if (choice.shift) layer->t_(key::shift(), *choice.shift);
   if (choice.gain) layer->t_(key::gain(), *choice.gain);
+  if (choice.gain && schemeOf(layer) == Scheme::Static)
+    insertGains(layer, *choice.gain, described.weight.dim() - 2);
 }
 
 std::vector<Matrix> matricesOf(Node* node) {
@@ -137,7 +140,7 @@ class Layers {
     if (isNew) {
       for (const auto& [weight, bias] : matrices) {
         described_.push_back({observers.attr(name).toModule(), weight, bias, findRecord(node)->channelAxis,
-                              paramsOf({node, 0}), std::nullopt});
+                              paramsOf({node, 0}), std::nullopt, sourceOfInput(node)});
       }
       copies_.resize(described_.size());
     }

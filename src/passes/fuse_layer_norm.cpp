@@ -23,9 +23,7 @@ bool readsFloat32(const Use& use) {
                              is(use.user, "jitquant::linear_fp16"));
 }
 
-bool isPlainSum(Node* node) {
-  return node->kind() == aten::add && hasRole(node, Role::Follower) && !staysFloat(node);
-}
+bool isFusableSum(Node* node) { return isPlainSum(node) && !staysFloat(node); }
 
 // A norm with a float32 weight refuses doubles, and a sum with float32 is at least that wide.
 bool followsFusedOp(Node* norm) {
@@ -33,7 +31,7 @@ bool followsFusedOp(Node* norm) {
   Node* source = norm->input(0)->node();
   return weight && weight->scalar_type() == at::kFloat &&
          (isResultOfFusedOp(norm->input(0)) ||
-          (isPlainSum(source) && std::ranges::any_of(source->inputs(), isResultOfFusedOp)));
+          (isFusableSum(source) && std::ranges::any_of(source->inputs(), isResultOfFusedOp)));
 }
 
 Node* quantizerAfter(Node* norm) {
@@ -49,7 +47,7 @@ Node* quantizerAfter(Node* norm) {
 // x and the residual. The fused op wants x in float32.
 std::vector<NamedValue> summands(Node* norm) {
   Node* sum = norm->input(0)->node();
-  if (isPlainSum(sum) && soleUser(sum->output()) == norm && !mayWriteBetween(sum, norm)) {
+  if (isFusableSum(sum) && soleUser(sum->output()) == norm && !mayWriteBetween(sum, norm)) {
     for (const size_t side : {0, 1}) {
       if (isResultOfFusedOp(sum->input(side))) return {sum->input(side), sum->input(1 - side)};
     }

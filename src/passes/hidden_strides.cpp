@@ -20,7 +20,7 @@ bool ignoresStrides(Node* node) {
 // The strides of its inputs can reach those of its results, but not their values.
 bool passesStridesOn(Node* node) {
   if (const OpRecord* record = findRecord(node))
-    return record->isView || record->layout == Layout::Elementwise;
+    return record->isView || record->layout == Layout::Elementwise || record->role == Role::Join;
   static const std::unordered_set<Symbol> kinds{aten::cat,
                                                 aten::chunk,
                                                 aten::scaled_dot_product_attention,

@@ -4,6 +4,7 @@
 
 #include <unordered_set>
 
+#include "passes/interpolate_calls.h"
 #include "passes/passes.h"
 
 namespace jitquant::passes {
@@ -54,11 +55,18 @@ class Inliner {
       inlineFork(node, path);
     } else if (node->kind() == prim::CallFunction) {
       if (const auto* callee = torch::jit::tryToGraphFunction(node)) {
-        replaceCall(node, *callee->graph(), node->inputs().slice(1), path);
+        inlineFunction(node, *callee, path);
       }
     } else if (node->kind() == prim::CallMethod) {
       inlineMethod(node, path);
     }
+  }
+
+  void inlineFunction(Node* call, const GraphFunction& callee, const std::string& path) {
+    if (!replaceInterpolateCall(call, callee.qualname()))
+      return replaceCall(call, *callee.graph(), call->inputs().slice(1), path);
+    annotate(call->prev(), key::path(), path);
+    call->destroy();
   }
 
   void inlineMethod(Node* call, const std::string& callerPath) {

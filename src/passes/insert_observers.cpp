@@ -1,5 +1,6 @@
 #include <torch/csrc/jit/ir/constants.h>
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -67,6 +68,18 @@ Window windowOf(Node* layer, StoredValues& stored) {
   return window;
 }
 
+// Such as a weight with a batch norm folded into it. Freezing will make constants of them.
+std::unordered_set<const Value*> computedFromAttributes(const GraphPtr& graph) {
+  std::unordered_set<const Value*> fixed{graph->inputs().front()};
+  for (Node* node : allNodes(graph)) {
+    if (node->blocks().empty() &&
+        std::ranges::all_of(node->inputs(), [&](const Value* input) { return fixed.contains(input); })) {
+      fixed.insert(node->outputs().begin(), node->outputs().end());
+    }
+  }
+  return fixed;
+}
+
 class GraphObserver {
  public:
   GraphObserver(const Module& module, const GraphPtr& graph, Observers& observers,
@@ -78,9 +91,11 @@ class GraphObserver {
     Node* first = graph_->block()->nodes().front();
     holder_ = graph_->createGetAttr(graph_->inputs().front(), kObservers)->insertBefore(first)->output();
     const auto layers = markLayers();
+    const auto fixed = computedFromAttributes(graph_);
     for (const Pattern& pattern : matchPatterns(graph_)) {
-      if (pattern.record->role == Role::Layer || pattern.record->role == Role::Follower)
-        observeOperands(pattern);
+      const Role role = pattern.record->role;
+      if (role == Role::PassThrough || role == Role::Clamp) continue;
+      if (role == Role::Layer || !fixed.contains(pattern.output)) observeOperands(pattern);
     }
     for (const auto& [layer, name] : layers) {
       const WithInsertPoint guard(layer);
@@ -112,8 +127,10 @@ class GraphObserver {
     const auto settings = factory_.activationKey(path);
     if (!settings) return;
     for (const Use& use : pattern.operands()) {
+      // The list before a cat has no origin of its own.
+      const Use site = use.user->kind().is_prim() ? Use(pattern.head, use.offset) : use;
       uses_.route(use, *settings, [&](Value* value) {
-        const auto name = observers_.nameFor(use, "activation", [&] { return factory_.activation(path); });
+        const auto name = observers_.nameFor(site, "activation", [&] { return factory_.activation(path); });
         return call(name.value(), "forward", {value});  // NOLINT(*-optional-access): always made
       });
     }

@@ -1,30 +1,15 @@
 #include "passes/op_table.h"
 
-#include <torch/csrc/jit/ir/constants.h>
-
 #include <algorithm>
 #include <unordered_map>
+
+#include "passes/op_conditions.h"
 
 namespace jitquant::passes {
 namespace {
 
-bool hasNumericPadding(Node* node) { return node->input(4)->type()->kind() == c10::TypeKind::ListType; }
-bool isPlainSum(Node* node) { return isTensor(node->input(1)) && constantNumber(node->input(2)) == 1.0; }
-bool takesShape(Node* node) { return node->input(1)->type()->kind() == c10::TypeKind::ListType; }
-bool keepsDtype(Node* node) { return node->input(2)->mustBeNone(); }
-
-template <bool kTanh>
-bool isGelu(Node* node) {
-  return torch::jit::constant_as<std::string>(node->input(1)) == (kTanh ? "tanh" : "none");
-}
-
-std::optional<Bounds> boundsFromArguments(Node* node) {
-  const Bounds bounds{constantNumber(node->input(1)), constantNumber(node->input(2))};
-  if (!bounds.min && !node->input(1)->mustBeNone()) return std::nullopt;
-  if (!bounds.max && !node->input(2)->mustBeNone()) return std::nullopt;
-  if (bounds.min && bounds.max && *bounds.min > *bounds.max) return std::nullopt;
-  return bounds;
-}
+using namespace conditions;
+using Names = std::vector<const char*>;
 
 OpRecord conv(const char* op, const char* kernel, int64_t channelAxis) {
   return {.op = op,
@@ -35,9 +20,57 @@ OpRecord conv(const char* op, const char* kernel, int64_t channelAxis) {
           .channelAxis = channelAxis};
 }
 
-OpRecord averagePool(const char* op, const char* kernel) {
-  return {
-      .op = op, .role = Role::Follower, .layout = Layout::MemoryFormat, .kernel = kernel, .reduces = true};
+OpRecord sum(const char* op, const char* kernel, bool (*accepts)(Node*), const Names& arguments) {
+  return {.op = op,
+          .role = Role::Follower,
+          .layout = Layout::Elementwise,
+          .kernel = kernel,
+          .accepts = accepts,
+          .operands = 2,
+          .arguments = arguments};
+}
+
+OpRecord averagePool(const char* op, const char* kernel, Layout layout,
+                     bool (*poolsWholeImage)(Node*) = nullptr) {
+  return {.op = op,
+          .role = Role::Follower,
+          .layout = layout,
+          .kernel = kernel,
+          .reduces = true,
+          .poolsWholeImage = poolsWholeImage};
+}
+
+OpRecord norm(const char* op, const char* kernel, Layout layout, bool (*accepts)(Node*),
+              const Names& arguments, double (*slope)(Node*, size_t) = nullptr) {
+  return {.op = op,
+          .role = Role::Follower,
+          .layout = layout,
+          .kernel = kernel,
+          .accepts = accepts,
+          .arguments = arguments,
+          .reads = slope != nullptr ? Reads::Either : Reads::Float,
+          .slope = slope,
+          .activates = true,
+          .servesFloats = true};
+}
+
+OpRecord bilinear(bool (*accepts)(Node*), const char* factors) {
+  return {.op = "aten::upsample_bilinear2d",
+          .role = Role::Follower,
+          .layout = Layout::MemoryFormat,
+          .kernel = "jitquant::upsample_bilinear2d",
+          .accepts = accepts,
+          .arguments = Names{"output_size", "align_corners", factors}};
+}
+
+OpRecord pad(Layout layout, bool (*accepts)(Node*)) {
+  return {.op = "aten::pad",
+          .role = Role::PassThrough,
+          .layout = layout,
+          .kernel = "jitquant::pad",
+          .accepts = accepts,
+          .takesZeroPoint = true,
+          .arguments = Names{"pad", "mode"}};
 }
 
 OpRecord maxPool(const char* op, const char* kernel) {
@@ -53,11 +86,32 @@ OpRecord clamp(const char* op, std::optional<Bounds> (*bounds)(Node*), const cha
 }
 
 OpRecord activation(const char* op, const char* name, bool (*accepts)(Node*) = nullptr) {
-  return {.op = op, .layout = Layout::Elementwise, .accepts = accepts, .activation = name};
+  return {.op = op, .layout = Layout::Elementwise, .accepts = accepts, .staticActivation = name};
+}
+
+OpRecord dynamicActivation(const char* op, const char* name, bool (*accepts)(Node*) = nullptr) {
+  return {.op = op,
+          .layout = Layout::Elementwise,
+          .accepts = accepts,
+          .activation = name,
+          .staticActivation = name};
+}
+
+OpRecord gate(const char* op, const char* name) {
+  return {.op = op, .layout = Layout::Elementwise, .staticActivation = name, .isGate = true};
 }
 
 OpRecord view(const char* op, bool (*accepts)(Node*) = nullptr) {
   return {.op = op, .role = Role::PassThrough, .accepts = accepts, .isView = true};
+}
+
+OpRecord slice(const char* op, bool splits = false) {
+  return {.op = op, .role = Role::PassThrough, .layout = Layout::Preserved, .isView = true, .splits = splits};
+}
+
+// torch's own operator moves the bytes.
+OpRecord copy(const char* op, Layout layout = Layout::Strided, bool (*accepts)(Node*) = nullptr) {
+  return {.op = op, .role = Role::PassThrough, .layout = layout, .accepts = accepts};
 }
 
 OpRecord query(const char* op) { return {.op = op, .role = Role::Query}; }
@@ -81,19 +135,49 @@ std::vector<OpRecord> records() {
       {.op = "aten::embedding", .role = Role::Lookup, .kernel = "jitquant::embedding"},
       {.op = "aten::embedding_bag", .role = Role::Lookup, .kernel = "jitquant::embedding_bag"},
 
-      {.op = "aten::add",
+      sum("aten::add", "jitquant::add", addsTensors<true>, {}),
+      sum("aten::add", "jitquant::add_scaled", addsTensors<false>, {"alpha"}),
+      sum("aten::sub", "jitquant::sub", addsTensors<false>, {"alpha"}),
+      {.op = "aten::mul",
        .role = Role::Follower,
        .layout = Layout::Elementwise,
-       .kernel = "jitquant::add",
-       .accepts = isPlainSum,
+       .kernel = "jitquant::mul",
+       .accepts = hasTwoTensors,
        .operands = 2,
-       .droppedArguments = 1},
-      averagePool("aten::avg_pool1d", "jitquant::avg_pool1d"),
-      averagePool("aten::avg_pool2d", "jitquant::avg_pool2d"),
-      averagePool("aten::avg_pool3d", "jitquant::avg_pool3d"),
-      averagePool("aten::adaptive_avg_pool1d", "jitquant::adaptive_avg_pool1d"),
-      averagePool("aten::adaptive_avg_pool2d", "jitquant::adaptive_avg_pool2d"),
-      averagePool("aten::adaptive_avg_pool3d", "jitquant::adaptive_avg_pool3d"),
+       .reads = Reads::Either,
+       .slope = slopeOfProduct},
+      averagePool("aten::avg_pool1d", "jitquant::avg_pool1d", Layout::RowFormat),
+      averagePool("aten::avg_pool2d", "jitquant::avg_pool2d", Layout::MemoryFormat),
+      averagePool("aten::avg_pool3d", "jitquant::avg_pool3d", Layout::Contiguous),
+      averagePool("aten::adaptive_avg_pool1d", "jitquant::adaptive_avg_pool1d", Layout::RowFormat,
+                  hasUnitOutput),
+      averagePool("aten::adaptive_avg_pool2d", "jitquant::adaptive_avg_pool2d", Layout::MemoryFormat,
+                  hasUnitOutput),
+      averagePool("aten::adaptive_avg_pool3d", "jitquant::adaptive_avg_pool3d", Layout::Contiguous,
+                  hasUnitOutput),
+      {.op = "aten::mean",
+       .role = Role::Follower,
+       .layout = Layout::Contiguous,
+       .kernel = "jitquant::mean",
+       .accepts = averagesPixels,
+       .arguments = Names{"dim", "keepdim"},
+       .servesFloats = true,
+       .reduces = true,
+       .poolsWholeImage = averagesPixels},
+      bilinear(takesFactorList, "scale_factors"),
+      bilinear(takesOnlySize, "scales_h"),
+      norm("aten::batch_norm", "jitquant::batch_norm", Layout::MemoryFormat, usesStoredStatistics,
+           {"weight", "bias", "running_mean", "running_var", "eps"}, slopeOfBatchNorm),
+      norm("aten::group_norm", "jitquant::group_norm", Layout::MemoryFormat, nullptr,
+           {"num_groups", "weight", "bias", "eps"}),
+      norm("aten::instance_norm", "jitquant::instance_norm", Layout::Contiguous, usesOwnStatistics,
+           {"weight", "bias", "eps"}),
+      {.op = "aten::cat",
+       .role = Role::Join,
+       .layout = Layout::MemoryFormat,
+       .kernel = "jitquant::cat",
+       .accepts = joinsWrittenList,
+       .reads = Reads::Either},
 
       clamp(
           "aten::relu", [](Node*) { return std::optional(Bounds{0.0, std::nullopt}); }, "relu"),
@@ -104,15 +188,38 @@ std::vector<OpRecord> records() {
       maxPool("aten::max_pool1d", "jitquant::max_pool1d"),
       maxPool("aten::max_pool2d", "jitquant::max_pool2d"),
       maxPool("aten::max_pool3d", "jitquant::max_pool3d"),
+      pad(Layout::Padded, hasPadMode<PadMode::Zeros>),
+      pad(Layout::MemoryFormat, hasPadMode<PadMode::Border>),
+      pad(Layout::Contiguous, hasPadMode<PadMode::Circular>),
+      copy("aten::__interpolate", Layout::MemoryFormat, isNearest),
+      copy("aten::_upsample_nearest_exact2d", Layout::MemoryFormat),
+      copy("aten::upsample_nearest1d", Layout::MemoryFormat),
+      copy("aten::upsample_nearest2d", Layout::MemoryFormat),
+      copy("aten::upsample_nearest3d", Layout::MemoryFormat),
+      copy("aten::channel_shuffle", Layout::MemoryFormat),
+      copy("aten::pixel_shuffle", Layout::MemoryFormat),
+      copy("aten::pixel_unshuffle", Layout::MemoryFormat),
+      copy("aten::clone"),
+      copy("aten::flip"),
+      copy("aten::repeat"),
+      copy("aten::roll"),
+      copy("aten::repeat_interleave", Layout::Strided, takesCount),
+      slice("aten::narrow"),
+      slice("aten::slice"),
+      slice("aten::chunk", true),
+      slice("aten::split", true),
+      slice("aten::split_with_sizes", true),
+      {.op = "aten::unbind", .role = Role::PassThrough, .isView = true, .splits = true},
       view("aten::contiguous"),
+      view("aten::detach"),
       view("aten::expand"),
+      view("aten::expand_as"),
       view("aten::flatten"),
       view("aten::mT"),
-      view("aten::narrow"),
+      view("aten::movedim"),
       view("aten::permute"),
       view("aten::reshape"),
       view("aten::select"),
-      view("aten::slice"),
       view("aten::squeeze"),
       view("aten::t"),
       view("aten::transpose"),
@@ -126,26 +233,54 @@ std::vector<OpRecord> records() {
       query("aten::numel"),
       query("aten::size"),
       query("prim::device"),
+      query("jitquant::dim_order"),
+      query("jitquant::significant_order"),
 
-      activation("aten::gelu", "gelu", isGelu<false>),
-      activation("aten::gelu", "gelu_tanh", isGelu<true>),
-      activation("aten::silu", "silu"),
+      dynamicActivation("aten::gelu", "gelu", isGelu<false>),
+      dynamicActivation("aten::gelu", "gelu_tanh", isGelu<true>),
+      dynamicActivation("aten::silu", "silu"),
+      activation("aten::elu", "elu", isPlainElu),
+      activation("aten::hardswish", "hardswish"),
+      activation("aten::leaky_relu", "leaky_relu", hasConstantAlpha),
+      activation("aten::mish", "mish"),
+      activation("aten::tanh", "tanh"),
+      gate("aten::hardsigmoid", "hardsigmoid"),
+      gate("aten::sigmoid", "sigmoid"),
+
+      // With constant arguments, any elementwise op can be part of a table.
+      floatOp("aten::abs"),
       floatOp("aten::add"),
+      floatOp("aten::celu"),
+      floatOp("aten::clamp_max"),
+      floatOp("aten::clamp_min"),
       floatOp("aten::div"),
       floatOp("aten::elu"),
-      floatOp("aten::hardsigmoid"),
-      floatOp("aten::hardswish"),
+      floatOp("aten::erf"),
+      floatOp("aten::exp"),
       floatOp("aten::leaky_relu"),
       floatOp("aten::mul"),
       floatOp("aten::neg"),
-      floatOp("aten::sigmoid"),
+      floatOp("aten::pow"),
+      floatOp("aten::selu"),
+      floatOp("aten::softplus"),
+      floatOp("aten::square"),
       floatOp("aten::sub"),
-      floatOp("aten::tanh"),
+      {.op = "aten::rsub", .layout = Layout::Elementwise, .accepts = hasOneTensor},
+
       floatOp("aten::batch_norm", Layout::MemoryFormat),
+      floatOp("aten::instance_norm", Layout::Contiguous),
+      floatOp("aten::mean", Layout::Contiguous),
+      floatOp("aten::prelu", Layout::Preserved),
+      floatOp("aten::upsample_bicubic2d", Layout::MemoryFormat),
+      floatOp("aten::upsample_bilinear2d", Layout::MemoryFormat),
+      floatOp("aten::upsample_linear1d", Layout::MemoryFormat),
+      floatOp("aten::upsample_trilinear3d", Layout::MemoryFormat),
+      {.op = "aten::pad", .layout = Layout::Padded, .accepts = hasPadMode<PadMode::Constant>},
       floatOp("aten::layer_norm", Layout::Contiguous),
       floatOp("aten::baddbmm", Layout::Contiguous),
       floatOp("aten::bmm", Layout::Contiguous),
       floatOp("aten::matmul", Layout::Contiguous),
+      {.op = "aten::log_softmax", .layout = Layout::Contiguous, .accepts = keepsDtype},
       {.op = "aten::softmax", .layout = Layout::Contiguous, .accepts = keepsDtype},
   };
 }
@@ -162,7 +297,8 @@ const std::unordered_map<Symbol, std::vector<OpRecord>>& recordsByOp() {
 // Rules out the overloads for numbers, lists and strings, and those that write to an `out` tensor.
 bool isFunctionOfTensor(Node* node) {
   const c10::FunctionSchema* schema = node->maybeSchema();
-  return schema != nullptr && !schema->is_mutable() && !node->inputs().empty() && isTensor(node->input(0));
+  return schema != nullptr && !schema->is_mutable() && !node->inputs().empty() &&
+         (isTensor(node->input(0)) || node->kind() == aten::cat);
 }
 
 }  // namespace
@@ -180,6 +316,20 @@ const OpRecord* findRecord(Node* node) {
 bool isElementwise(Symbol op) {
   const auto entry = recordsByOp().find(op);
   return entry != recordsByOp().end() && entry->second.front().layout == Layout::Elementwise;
+}
+
+bool isPlainSum(Node* node) {
+  return node->kind() == aten::add && isFunctionOfTensor(node) && addsTensors<true>(node);
+}
+
+bool readsOnlyShape(const Use& use) {
+  return hasRole(use.user, Role::Query) || (use.user->kind() == aten::expand_as && use.offset == 1);
+}
+
+std::vector<Value*> resultsOf(Node* node) {
+  if (!findRecord(node)->splits) return node->outputs().vec();
+  Node* user = soleUser(node->output());
+  return user != nullptr && user->kind() == prim::ListUnpack ? user->outputs().vec() : std::vector<Value*>();
 }
 
 }  // namespace jitquant::passes

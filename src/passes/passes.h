@@ -108,6 +108,9 @@ void fuseAttention(const GraphPtr& graph);
 // float model wherever those can be seen.
 void restoreLayouts(const GraphPtr& graph);
 
+// Makes a linear layer of each dynamic convolution.
+void lowerPointwiseConvs(const GraphPtr& graph);
+
 // Rounds activations wherever the final model will.
 void insertQuantDequant(const GraphPtr& graph);
 
@@ -126,6 +129,9 @@ void fuseLayerNorm(const GraphPtr& graph);
 
 // Lets a layer quantize its own input when no other op needs the result.
 void fuseInputQuantization(const GraphPtr& graph);
+
+// Lets a dynamic pointwise convolution apply the gate before it.
+void fuseGates(const GraphPtr& graph);
 
 // Makes one op of two dynamic layers in a row.
 void fuseFeedForward(const GraphPtr& graph);

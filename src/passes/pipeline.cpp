@@ -79,6 +79,7 @@ Module convert(const Module& prepared, const Chooser& chooser, bool debug,
   for (const GraphPtr& graph : graphsOf(module)) {
     if (!debug) fuseAttention(graph);
     restoreLayouts(graph);
+    lowerPointwiseConvs(graph);
     insertQuantDequant(graph);
     insertPrepack(graph);
     if (debug) continue;
@@ -87,6 +88,7 @@ Module convert(const Module& prepared, const Chooser& chooser, bool debug,
     fuseLookups(graph);
     fuseLayerNorm(graph);
     fuseInputQuantization(graph);
+    fuseGates(graph);
     fuseFeedForward(graph);
   }
   foldPrepack(module);

@@ -34,6 +34,9 @@ struct Layer {
   // The index of the layer whose result this one alone reads, if at most a clamp about zero stands
   // between them. A factor of at least 1 per channel can then move from this weight to that one.
   std::optional<size_t> producer;
+  // What gives a convolution its input, or else empty: "activation" for that of a convolution which only
+  // this one reads, "cat", "gate" for a product of tensors, or "pool" for a branch that has one pixel.
+  std::string source = "";
 };
 
 struct LayerChoice {
@@ -43,6 +46,8 @@ struct LayerChoice {
   // int8 or uint8 with a scale and zero point per output channel, or float16 without.
   std::optional<at::Tensor> weight, scales, zeroPoints, bias;
   // A dynamic layer's arguments to quantize_rows. The weight and bias already allow for them.
+  // A static convolution may have a `gain` per input channel, and a pointwise one may be dynamic, with a
+  // matrix for its weight.
   bool rotate = false;
   std::optional<at::Tensor> shift, gain;
   // Any text. It is saved in the layer's note.
@@ -50,6 +55,8 @@ struct LayerChoice {
   // Set for a table that is stored by rows, whose `weight` is then still float. A table without it is
   // stored as a linear layer's weight, so it can be given the choice of a layer that it is tied to.
   std::optional<int64_t> bits;
+  // Replaces the parameters of a static layer's input.
+  std::optional<QParams> input = std::nullopt;
 };
 
 struct Chooser {

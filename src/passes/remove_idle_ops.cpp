@@ -29,7 +29,7 @@ bool isOnlyOperand(const Value* value) {
 }
 
 bool addsZeroToRange(Node* node) {
-  if (node->kind() != aten::add || !hasRole(node, Role::Follower)) return false;
+  if (!isPlainSum(node)) return false;
   const auto zero = constantTensor(node->input(1));
   return node->input(0)->node()->kind() == aten::arange && soleUser(node->input(0)) == node && zero &&
          zero->scalar_type() == at::kLong && constantScalar(node->input(1)) == 0.0;

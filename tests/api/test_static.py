@@ -78,7 +78,6 @@ def test_every_form_of_a_network_stays_in_int8_from_end_to_end(form, images):
         "max_pool2d",
         *["conv2d"] * 4,
         "adaptive_avg_pool2d",
-        "restore_layout",
         "linear",
     ]
 

@@ -81,12 +81,14 @@ TEST(Fuse, MakesOneOpOfEachPattern) {
   EXPECT_EQ(finalOps("  y = self.conv(x).relu()\n  return self.conv((self.conv(y) + y).relu())"),
             "Qconv2d Qconv2d Qconv2d Qrestore_layout");
   EXPECT_EQ(finalOps("  y = self.conv(x)\n  return self.conv((y + y).relu())"),
-            "Qconv2d Qadd Qconv2d Qrestore_layout");
+            "Qconv2d Qapply_table Qconv2d Qrestore_layout");
+  EXPECT_EQ(finalOps("  y = self.conv(x)\n  return self.conv((y + torch.max_pool2d(y, 1)).relu())"),
+            "Qconv2d Qmax_pool2d Qadd Qconv2d Qrestore_layout");
 }
 
 TEST(Fuse, PassesQuantizedValuesThrough) {
   EXPECT_EQ(finalOps("  return torch.linear(torch.max_pool2d(self.conv(x), 2).relu().flatten(1), self.m)"),
-            "Qconv2d Qmax_pool2d Qrelu Qrestore_layout flatten Qlinear");
+            "Qconv2d Qmax_pool2d Qrelu flatten Qlinear");
 }
 
 TEST(Fuse, KeepsAValueInFloatForAFloatUser) {

@@ -57,6 +57,7 @@ struct Range {
                                                     const RowTransform transform, float* output) {
   const auto read = [&](int64_t i, int count) {
     F32 v = loadSome(input + i, count);
+    if (transform.gate) v *= loadSome(transform.gate + i, count);
     if (transform.shift) v -= loadSome(transform.shift + i, count);
     if (transform.gain) v *= loadSome(transform.gain + i, count);
     return v;

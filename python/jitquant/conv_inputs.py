@@ -1,0 +1,74 @@
+"""Finer ways to round a convolution's input than one static scale, for the inputs that need them.
+
+After SiLU, hardswish or a gate, channels differ in range a hundredfold and have long tails.
+"""
+
+import dataclasses
+
+import torch
+from torch import Tensor
+
+from . import _C
+from .equalization import with_input_gains
+from .fitting import Rounding, Trials
+from .scales import MIN_SCALE
+
+# Each channel keeps this much room beyond its extremes, unless it would pass those of the whole tensor.
+HEADROOM = 1.25
+MAX_GAIN = 64
+# A quiet channel may lie mostly below zero, where the tensor as a whole needs few levels.
+ZERO_POINTS = (16, 32, 64, 96, 128)
+# The share to which gains must cut the layer's squared error: if the layer before applies them at no
+# cost, and if they take a pass over a float tensor.
+FREE_SHARE = 0.6
+PAID_SHARE = 0.2
+
+
+@dataclasses.dataclass(frozen=True)
+class RoundingWithGains(Rounding):
+    """Static, after each channel is multiplied by its `gain`."""
+
+    columns: int = 0  # in a row of the sample
+
+    def of_input(self, rows: Tensor) -> Tensor:
+        assert self.gain is not None
+        return super().of_input(rows * self.gain.repeat_interleave(rows.size(1) // len(self.gain)))
+
+    def matching(self, matrix: Tensor) -> Tensor:
+        assert self.gain is not None
+        return with_input_gains(matrix, matrix.new_empty(0, self.columns), self.gain)[0]
+
+
+def may_be_dynamic(layer: _C.Layer) -> bool:
+    """Whether the layer is pointwise, and its input is float anyway."""
+    settings = layer.observer
+    if layer.source not in ("gate", "pool") or settings.activations == "static" or not settings.takes_sample:
+        return False
+    kernel, stride, padding, _ = settings.sample.window
+    has_one_group = layer.weight.size(1) == settings.channels.extremes.size(-1)
+    return has_one_group and max(kernel + stride) == 1 and max(padding) == 0
+
+
+def _with_zero_point(extremes: Tensor, zero_point: int, columns: int) -> Rounding:
+    reach = torch.minimum(extremes * HEADROOM, extremes.amax(1, keepdim=True))
+    steps = (reach / torch.tensor([[max(zero_point, 1)], [max(255 - zero_point, 1)]])).amax(0)
+    scale = steps.max().clamp_min(MIN_SCALE)
+    gains = (scale / steps).clamp(1, MAX_GAIN)
+    return RoundingWithGains(_C.QParams(scale.item(), zero_point), gain=gains, columns=columns)
+
+
+def static_rounding(layer: _C.Layer, matrix: Tensor, rows: Tensor) -> Rounding:
+    """With a gain for each channel, if that is worth what it costs."""
+    plain = Rounding(layer.input)
+    is_depthwise = layer.weight.size(1) == 1 and rows.size(1) > matrix.size(1)
+    if not layer.input or not (
+        layer.source in ("activation", "cat") or (is_depthwise and layer.producer is None)
+    ):
+        return plain
+    extremes = layer.observer.channels.extremes.amax(0).clamp_min(0)
+    zero_points = {layer.input.zero_point, *(ZERO_POINTS if extremes[0].max() > 0 else ())}
+    trials = Trials(matrix, rows)
+    candidates = [_with_zero_point(extremes, z, rows.size(1)) for z in sorted(zero_points)]
+    error, best = min(((trials.error(rounding), rounding) for rounding in candidates), key=lambda x: x[0])
+    share = FREE_SHARE if layer.source == "activation" else PAID_SHARE
+    return best if error < share * trials.error(plain) else plain

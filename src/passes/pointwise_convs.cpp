@@ -1,0 +1,48 @@
+// A dynamic convolution is pointwise, so it is a linear layer over the channels of each pixel.
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+
+#include "passes/passes.h"
+#include "passes/patterns.h"
+
+namespace jitquant::passes {
+
+void lowerPointwiseConvs(const GraphPtr& graph) {
+  for (const Pattern& pattern : matchPatterns(graph)) {
+    Node* conv = pattern.head;
+    if (pattern.record->role != Role::Layer || conv->kind() == aten::linear ||
+        schemeOf(conv) != Scheme::Dynamic)
+      continue;
+    const int64_t channelDim = conv->kind() == aten::conv1d ? -2 : (conv->kind() == aten::conv2d ? -3 : -4);
+    Value* pixels = nullptr;
+    {
+      const WithInsertPoint guard(conv);
+      pixels = insertOp(*graph, "aten::movedim", {conv->input(0), channelDim, -1});
+    }
+    Node* linear = replaceNode(conv, "aten::linear", {pixels, conv->input(1), conv->input(2)});
+    Value* result = pattern.activation != nullptr ? pattern.output : linear->output();
+    const WithInsertPoint guard(result->node()->next());
+    Value* images = insertOp(*graph, "aten::movedim", {result, -1, channelDim});
+    result->replaceAllUsesAfterNodeWith(images->node(), images);
+  }
+}
+
+void fuseGates(const GraphPtr& graph) {
+  for (Node* layer : allNodes(graph)) {
+    if (!is(layer, "jitquant::linear_dynamic") || !layer->namedInput("residual")->mustBeNone()) continue;
+    Node* move = layer->input(0)->node();
+    if (move->kind() != aten::movedim || soleUser(move->output()) != layer ||
+        constantNumber(move->input(2)) != -1.0)
+      continue;
+    Node* product = move->input(0)->node();
+    if (product->kind() != aten::mul || !hasRole(product, Role::Follower) ||
+        soleUser(product->output()) != move || mayWriteBetween(product, layer))
+      continue;
+    std::vector<NamedValue> arguments{product->input(0), product->input(1), move->input(1)};
+    appendInputs(arguments, layer, 1);
+    arguments.pop_back();
+    replaceNode(layer, "jitquant::linear_gated", arguments);
+  }
+  torch::jit::EliminateDeadCode(graph);
+}
+
+}  // namespace jitquant::passes
