@@ -45,6 +45,7 @@ class LayerChoice:
         details: str = "",
         bits: int | None = None,
         input: QParams | None = None,
+        winograd: bool = False,
     ) -> None: ...
     @property
     def scheme(self) -> Scheme: ...

@@ -71,6 +71,9 @@ class Trials:
     def _exact(self) -> Tensor:
         return multiply(self._rows, self._matrix)
 
+    def signal(self) -> float:
+        return energy(self._exact - self._exact.mean(0))
+
     def error(self, rounding: Rounding) -> float:
         weight = round_to_nearest(rounding.matching(self._matrix)).dequantize()
         errors = multiply(rounding.of_input(self._rows), weight) - self._exact
@@ -107,21 +110,26 @@ def rounding_without_sample(matrix: Tensor) -> Rounding:
     return Rounding(rotate=rotated <= 1.6 * plain)
 
 
+def round_for_sample(matrix: Tensor, rows: Tensor) -> tuple[QuantizedWeight, bool]:
+    """Round with feedback, and say so, if that beats rounding to nearest on rows that it did not see."""
+    centred = rows - rows.mean(0)
+    held_out, training = centred[::8], centred[torch.arange(len(rows)) % 8 != 0]
+    nearest = round_to_nearest(matrix)
+    weight = min(
+        nearest,
+        round_with_feedback(matrix, _by_group(training, matrix)),
+        key=lambda w: energy(multiply(held_out, w.dequantize() - matrix)),
+    )
+    return weight, weight is not nearest
+
+
 def fit(matrix: Tensor, rows: Tensor, rounding: Rounding) -> Fit:
     """Round the weight, and correct the bias for the mean error that is left."""
     target = rounding.matching(matrix)
-    nearest = round_to_nearest(target)
     if len(rows) < MIN_ROWS:
-        return Fit(rounding, nearest)
-
+        return Fit(rounding, round_to_nearest(target))
     rounded = rounding.of_input(rows)
+    weight, has_feedback = round_for_sample(target, rounded)
     mean = rounded.mean(0, keepdim=True)
-    centred = rounded - mean
-    held_out, training = centred[::8], centred[torch.arange(len(rows)) % 8 != 0]
-    weight = min(
-        nearest,
-        round_with_feedback(target, _by_group(training, matrix)),
-        key=lambda w: energy(multiply(held_out, w.dequantize() - target)),
-    )
     correction = multiply(rows.mean(0, keepdim=True), matrix) - multiply(mean, weight.dequantize())
-    return Fit(rounding, weight, correction[0], weight is not nearest)
+    return Fit(rounding, weight, correction[0], has_feedback)

@@ -87,6 +87,9 @@ class ConvertedLayer:
             return None
         return Rounding(None, *(given[name].toIValue() for name in ("rotate", "shift", "gain")))
 
+    def is_winograd(self) -> bool:
+        return "winograd" in self.details.get("methods", [])
+
     def gains(self, side: str) -> Tensor | None:
         values = self.details.get(f"{side}_gains")
         return None if values is None else torch.tensor(values)

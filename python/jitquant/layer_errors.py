@@ -13,10 +13,11 @@ from .fidelity import decibels, energy
 from .fitting import multiply
 from .inspection import ConvertedLayer
 from .qconfig import default_qconfig
-from .sample import sampled_rows
+from .sample import sampled_rows, sampled_tiles
 from .scales import activation_params
 from .torchscript import ScriptModule
 from .weights import QuantizedWeight
+from .winograd import convolve_tiles
 
 
 def _unpacked(layer: ConvertedLayer) -> tuple[Tensor, Tensor | None]:
@@ -29,13 +30,22 @@ def _unpacked(layer: ConvertedLayer) -> tuple[Tensor, Tensor | None]:
     return QuantizedWeight(values.flatten(1), scales, zero_points).dequantize(), bias
 
 
-def _simulated(layer: ConvertedLayer, rows: Tensor) -> Tensor:
+def _product(layer: ConvertedLayer, rows: Tensor) -> Tensor:
+    """In Winograd form the rows are whole tiles, of which the first output counts."""
+    rounding = layer.rounding()
+    if layer.is_winograd() and rounding and rounding.static:
+        (packed,) = layer.packed.values()
+        *parts, bias = torch.ops.jitquant.conv2d_winograd_unpack(packed)
+        tiles = convolve_tiles(rows.unflatten(1, (-1, 4, 4)), rounding.static, QuantizedWeight(*parts))
+        return tiles[..., 0, 0] + (0 if bias is None else bias)
     matrix, bias = _unpacked(layer)
+    return multiply(rounding.of_input(rows) if rounding else rows, matrix) + (0 if bias is None else bias)
+
+
+def _simulated(layer: ConvertedLayer, rows: Tensor) -> Tensor:
     if (gains := layer.gains("input")) is not None:
         rows = rows * gains.repeat_interleave(rows.size(1) // len(gains))
-    if rounding := layer.rounding():
-        rows = rounding.of_input(rows)
-    result = multiply(rows, matrix) + (0 if bias is None else bias)
+    result = _product(layer, rows)
     return result if (gains := layer.gains("output")) is None else result / gains
 
 
@@ -74,6 +84,8 @@ class LayerErrors:
             exact = multiply(rows, original.weight.flatten(1)) + (
                 0 if original.bias is None else original.bias
             )
+            if layer.is_winograd():
+                rows = sampled_tiles(original.observer.sample).flatten(1)
             simulated = _simulated(layer, rows)
             (name,) = layer.packed
             start = next_row[name] % simulated.size(1)

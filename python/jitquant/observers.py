@@ -16,6 +16,7 @@ from .qconfig import QConfig, QConfigMap
 from .sample import RowSample
 from .scales import MIN_SCALE
 from .torchscript import script
+from .winograd import suits
 
 HISTOGRAM_BINS = 2048
 
@@ -146,7 +147,7 @@ class LayerObserver(nn.Module):
         self.has_own_scales = qconfig.activation is None and qconfig.weight is None
         self.weight_observer = _plain_observer(qconfig.weight()) if qconfig.weight else None
         self.takes_sample = self.has_own_scales and (op == "linear" or bool(window))
-        self.sample = RowSample(window)
+        self.sample = RowSample(window, qconfig.allows_winograd and suits(window))
         self.tracks_channels = self.has_own_scales and bool(window)
         self.channels = ChannelRanges(len(window[0]) if window else 0)
         self.was_reached = self.pending_reached = False

@@ -27,6 +27,8 @@ class QConfig:
             Recurrent layers are always dynamic.
         embedding_bits: 8 or 4 bits for each entry of an embedding table. Not used with float16.
         embeddings_only: Quantize embedding tables, and leave all else in float.
+        winograd: Let 3x3 convolutions use fewer multiplies, for a larger file and a little more error.
+            None allows it if `activations` is "auto". It is never used with `torch.ao` observers.
     """
 
     activation: ObserverFactory | None = None
@@ -35,10 +37,13 @@ class QConfig:
     activations: Activations = dataclasses.field(default="auto", kw_only=True)
     embedding_bits: int = dataclasses.field(default=8, kw_only=True)
     embeddings_only: bool = dataclasses.field(default=False, kw_only=True)
+    winograd: bool | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.embedding_bits not in (8, 4):
             raise ValueError(f"QConfig embedding_bits must be 8 or 4, not {self.embedding_bits!r}")
+        if self.winograd not in (None, False, True):
+            raise ValueError(f"QConfig winograd must be True, False or None, not {self.winograd!r}")
         if self.dtype not in (torch.int8, torch.float16):
             raise ValueError(f"QConfig dtype must be torch.int8 or torch.float16, not {self.dtype!r}")
         if self.activations not in ("auto", "static", "dynamic"):
@@ -56,6 +61,10 @@ class QConfig:
     @property
     def needs_calibration(self) -> bool:
         return self.dtype == torch.int8 and self.activations != "dynamic" and not self.embeddings_only
+
+    @property
+    def allows_winograd(self) -> bool:
+        return self.activations == "auto" if self.winograd is None else self.winograd
 
     def for_op(self, op: str) -> "QConfig":
         """The settings that apply to one kind of layer."""

@@ -14,15 +14,18 @@ class RowSample(nn.Module):
 
     Each row that passes gets a rank in [0, 1), and those of least rank stay. Ranks step by the golden
     ratio, so the choice is even and repeatable, and leaves torch's random state alone.
+
+    With `keeps_tiles`, 3x3 patches are kept with the row and column that follow, as Winograd needs.
     """
 
     window: list[list[int]]
     rows: list[Tensor]
     ranks: list[Tensor]
 
-    def __init__(self, window: list[list[int]]) -> None:
+    def __init__(self, window: list[list[int]], keeps_tiles: bool = False) -> None:
         super().__init__()
-        self.window = window
+        self.window = [[4, 4], *window[1:]] if keeps_tiles else window
+        self.keeps_tiles = keeps_tiles
         self.max_rows = SAMPLE_ROWS
         self.rows, self.ranks = [], []
         self.max_rank = 1.0
@@ -57,8 +60,9 @@ class RowSample(nn.Module):
         kernel, stride, padding, dilation = self.window
         if x.dim() == spatial + 1:
             x = x.unsqueeze(0)
-        if max(padding) > 0:
-            x = torch.constant_pad_nd(x, [padding[spatial - 1 - i // 2] for i in range(2 * spatial)])
+        sides = [padding[spatial - 1 - i // 2] + i % 2 * int(self.keeps_tiles) for i in range(2 * spatial)]
+        if max(sides) > 0:
+            x = torch.constant_pad_nd(x, sides)
         for i in range(spatial):
             x = x.unfold(2 + i, dilation[i] * (kernel[i] - 1) + 1, stride[i])[..., :: dilation[i]]
         return x.movedim(1, spatial + 1)
@@ -71,7 +75,19 @@ class RowSample(nn.Module):
         self.committed_seen, self.committed_chunks = self.seen, len(self.rows)
 
 
+def _committed(sample: Any, side: int) -> list[Tensor]:
+    chunks: list[Tensor] = sample.rows[: sample.committed_chunks]
+    if not sample.keeps_tiles:
+        return chunks
+    return [chunk.unflatten(1, (-1, 4, 4))[..., :side, :side].flatten(1) for chunk in chunks]
+
+
 def sampled_rows(samples: Iterable[Any]) -> Tensor | None:
     """All that some scripted `RowSample`s hold from calls that succeeded."""
-    chunks = [chunk for sample in samples for chunk in sample.rows[: sample.committed_chunks]]
+    chunks = [chunk for sample in samples for chunk in _committed(sample, 3)]
     return torch.cat(chunks).float() if chunks else None
+
+
+def sampled_tiles(sample: Any) -> Tensor:
+    """[n, channels, 4, 4], from a sample that keeps tiles and is not empty."""
+    return torch.cat(_committed(sample, 4)).float().unflatten(1, (-1, 4, 4))

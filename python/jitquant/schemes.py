@@ -2,16 +2,17 @@
 
 import collections
 import json
+import math
 from collections.abc import Hashable
 
 import torch
 from torch import Tensor
 
-from . import _C
+from . import _C, winograd
 from .conv_inputs import may_be_dynamic, static_rounding
 from .equalization import choose_gains, with_input_gains
-from .fitting import Fit, Rounding, Trials, dynamic_roundings, fit, rounding_without_sample
-from .sample import sampled_rows
+from .fitting import MIN_ROWS, Fit, Rounding, Trials, dynamic_roundings, fit, rounding_without_sample
+from .sample import sampled_rows, sampled_tiles
 from .weights import round_as_observed, round_to_nearest
 
 FP16_MAX = torch.finfo(torch.float16).max
@@ -60,6 +61,7 @@ class Int8Layer:
         self.settings = self.layer.observer
         self.input_gains: Tensor | None = None
         self.output_gains: Tensor | None = None
+        self.is_winograd = False
 
     def _matrix(self) -> Tensor:
         return self.layer.weight.movedim(self.layer.channel_axis, 0).flatten(1)
@@ -75,6 +77,41 @@ class Int8Layer:
         if rows is not None and params:
             gains = choose_gains(self._matrix(), rows, self.settings.channels.extremes, params)
             self.input_gains = producer.output_gains = gains
+
+    def _equalized(self) -> tuple[Tensor, Tensor | None]:
+        matrix, rows = self._matrix(), self._rows()
+        if self.input_gains is None or rows is None:
+            return matrix, rows
+        return with_input_gains(matrix, rows, self.input_gains)
+
+    def _kernel_and_tiles(self) -> tuple[Tensor, Tensor]:
+        kernel, tiles = self.layer.weight, sampled_tiles(self.settings.sample)
+        if self.input_gains is None:
+            return kernel, tiles
+        return kernel / self.input_gains[:, None, None], tiles * self.input_gains[:, None, None]
+
+    def winograd_saving(self) -> float:
+        """Zero for a layer that cannot take the form, or whose sample is too small to judge it by."""
+        sample, channels = self.settings.sample, self.settings.channels
+        if len(self.sites) > 1 or not sample.keeps_tiles or sample.committed_seen < MIN_ROWS:
+            return 0
+        outputs, inputs = self.layer.weight.shape[:2]
+        is_grouped = inputs != channels.extremes.size(2)
+        return (
+            0 if is_grouped else winograd.time_saved(inputs, outputs, sample.committed_seen / channels.images)
+        )
+
+    def noise(self, with_winograd: bool) -> tuple[float, float]:
+        """A convolution's error relative to its output, and what Winograd would add to it."""
+        (matrix, rows), params = self._equalized(), self.layer.input
+        if rows is None or not params:
+            return 0, 0
+        trials = Trials(matrix, rows)
+        # The direct form may have a better way of rounding its input, which Winograd would give up.
+        rounding = self._rounding(matrix, rows) if with_winograd else Rounding(params)
+        direct, signal = trials.error(rounding), trials.signal()
+        error = winograd.trial_error(*self._kernel_and_tiles(), params) if with_winograd else direct
+        return (direct / signal, (error - direct) / signal) if signal > direct else (0, math.inf)
 
     def _rounding(self, matrix: Tensor, rows: Tensor | None) -> Rounding:
         static = [Rounding(self.layer.input)] if self.layer.input else []
@@ -92,9 +129,9 @@ class Int8Layer:
         return min(candidates, key=lambda rounding: trials.error(rounding) * _handicap(rounding))
 
     def _fit(self) -> Fit:
-        matrix, rows = self._matrix(), self._rows()
-        if self.input_gains is not None and rows is not None:
-            matrix, rows = with_input_gains(matrix, rows, self.input_gains)
+        if self.is_winograd and self.layer.input:
+            return winograd.fit_winograd(*self._kernel_and_tiles(), self.layer.input)
+        matrix, rows = self._equalized()
         rounding = self._rounding(matrix, rows)
         if self.settings.weight_observer is not None:
             return Fit(rounding, round_as_observed(self.settings.weight_observer, matrix))
@@ -110,6 +147,7 @@ class Int8Layer:
             input_gains = fitted.rounding.gain
         methods = {
             "equalization": input_gains is not None,
+            "winograd": self.is_winograd,
             "rotation": fitted.rounding.rotate,
             "smoothing": fitted.rounding.gain is not None and not fitted.rounding.static,
             "feedback rounding": fitted.has_feedback,
@@ -126,9 +164,11 @@ class Int8Layer:
         if correction is not None:
             bias = correction if bias is None else bias + correction
         if self.output_gains is not None:
-            scales, bias = scales * self.output_gains, None if bias is None else bias * self.output_gains
-        axis = self.layer.channel_axis
-        values = weight.values.reshape(self.layer.weight.movedim(axis, 0).shape).movedim(0, axis).contiguous()
+            scales = (scales.view(-1, len(self.output_gains)) * self.output_gains).flatten()
+            bias = None if bias is None else bias * self.output_gains
+        axis, values = self.layer.channel_axis, weight.values
+        if not self.is_winograd:
+            values = values.reshape(self.layer.weight.movedim(axis, 0).shape).movedim(0, axis).contiguous()
         return _C.LayerChoice(
             _C.Scheme.STATIC if rounding.static else _C.Scheme.DYNAMIC,
             NEVER_REACHED if self.settings.needs_calibration and not self.settings.was_reached else "",
@@ -141,6 +181,7 @@ class Int8Layer:
             rounding.gain,
             self._details(fitted),
             input=rounding.static if rounding.gain is not None else None,
+            winograd=self.is_winograd,
         )
 
 
@@ -154,6 +195,16 @@ def _identity(layer: _C.Layer) -> Hashable:
 def merge_key(observer: "_C.Module") -> str | None:
     """Equal for linear layers that may become one. A user's weight observer must see each apart."""
     return None if observer.weight_observer is not None else str(observer.qconfig_key)
+
+
+def _choose_winograd(convolutions: list[Int8Layer]) -> None:
+    savings = [layer.winograd_saving() for layer in convolutions]
+    if not any(savings):
+        return
+    noises = [layer.noise(saving > 0) for layer, saving in zip(convolutions, savings, strict=True)]
+    offers = {i: winograd.Offer(saving, noises[i][1]) for i, saving in enumerate(savings) if saving}
+    for index in winograd.within_budget(offers, sum(noise for noise, _ in noises)):
+        convolutions[index].is_winograd = True
 
 
 def choose_layers(layers: list[_C.Layer], equalize: bool = True) -> list[_C.LayerChoice]:
@@ -175,5 +226,6 @@ def choose_layers(layers: list[_C.Layer], equalize: bool = True) -> list[_C.Laye
         producer = int8.get(consumer.layer.producer) if consumer.layer.producer is not None else None
         if equalize and producer and producer.can_equalize() and consumer.can_equalize():
             consumer.equalize_with(producer)
+    _choose_winograd([layer for layer in int8.values() if layer.settings.tracks_channels])
     choices |= {index: layer.choice() for index, layer in int8.items()}
     return [choices[sharing[_identity(layer)][0]] for layer in layers]

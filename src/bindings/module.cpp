@@ -45,11 +45,12 @@ PYBIND11_MODULE(_C, module) {
   py::class_<LayerChoice>(module, "LayerChoice")
       .def(py::init<Scheme, std::string, OptionalTensor, OptionalTensor, OptionalTensor, OptionalTensor, bool,
                     OptionalTensor, OptionalTensor, std::string, std::optional<int64_t>,
-                    std::optional<QParams>>(),
+                    std::optional<QParams>, bool>(),
            py::arg("scheme"), py::arg("reason") = "", py::arg("weight") = py::none(),
            py::arg("scales") = py::none(), py::arg("zero_points") = py::none(), py::arg("bias") = py::none(),
            py::arg("rotate") = false, py::arg("shift") = py::none(), py::arg("gain") = py::none(),
-           py::arg("details") = "", py::arg("bits") = py::none(), py::arg("input") = py::none())
+           py::arg("details") = "", py::arg("bits") = py::none(), py::arg("input") = py::none(),
+           py::arg("winograd") = false)
       .def_readonly("scheme", &LayerChoice::scheme);
 
   module.def("prepare", [](const Module& model, decltype(ObserverFactory::layer) layer,

@@ -4,12 +4,10 @@
 
 #include "ops/active_isa.h"
 #include "ops/conv_input.h"
+#include "ops/conv_winograd.h"
 #include "ops/layout.h"
 #include "ops/packed_conv.h"
-#include "ops/quantize.h"
 #include "ops/scratch.h"
-
-#define JITQUANT_PACKED_CONV "__torch__.torch.classes.jitquant.PackedConv"
 
 namespace jitquant::ops {
 namespace {
@@ -37,10 +35,7 @@ struct DirectConv {
   }
 
   void slide(const kernels::Epilogue& epilogue, float inputScale) const {
-    const bool isFloat = call.x.scalar_type() == at::kFloat;
-    const at::Tensor input =
-        channelsLast(isFloat ? quantizeTensor(call.op, "x", call.x, call.xScale, call.xZeroPoint) : call.x,
-                     shape.channelDim);
+    const at::Tensor input = channelsLastBytes(call, shape);
     const auto axis = [&](int i) {
       return kernels::SlidingDepthwiseArgs::Axis{axes[i].input, axes[i].output, axes[i].stride,
                                                  axes[i].padding};
@@ -152,6 +147,7 @@ at::Tensor convolve(const LayerCall& call, const PackedConv& weight) {
               " channels and no empty spatial dimension, but its shape is ", call.x.sizes());
   const Extents extents = geometry.outputExtents(shape.extents);
   const ConvAxes axes = geometry.directAxes(shape.extents, extents);
+  if (weight.isWinograd()) return convolveWinograd(call, weight, shape, axes);
   if (geometry.phases() == 1) return DirectConv{call, weight, shape, axes}.run();
 
   LayerCall phasedCall = call;
@@ -194,6 +190,8 @@ at::Tensor conv(const at::Tensor& x, double xScale, int64_t xZeroPoint,
 
 template <int kDims, bool kTransposed>
 UnpackedWeight unpack(const c10::intrusive_ptr<PackedConv>& weight) {
+  TORCH_CHECK_TYPE(!weight->isWinograd(), "jitquant::", convName(kDims, kTransposed),
+                   "_unpack: weight is in Winograd form. Use conv2d_winograd_unpack.");
   return checkedKind<kDims, kTransposed>(weight).unpack().asTuple();
 }
 
@@ -243,20 +241,15 @@ void defineConv(torch::Library& m) {
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
   m.class_<PackedConv>("PackedConv")
-      .def_pickle(
-          [](const c10::intrusive_ptr<PackedConv>& self) {
-            return self->unpack().save(self->geometry().save());
-          },
-          [](const PackedState& state) {
-            const auto [weight, geometry] = PlainWeight::load(state);
-            return c10::make_intrusive<PackedConv>(weight, ConvGeometry::load(geometry, weight.values));
-          });
+      .def_pickle([](const c10::intrusive_ptr<PackedConv>& self) { return self->save(); },
+                  [](const PackedState& state) { return PackedConv::load(state); });
   defineConv<1, false>(m);
   defineConv<2, false>(m);
   defineConv<3, false>(m);
   defineConv<1, true>(m);
   defineConv<2, true>(m);
   defineConv<3, true>(m);
+  defineWinogradOps(m);
 }
 
 }  // namespace jitquant::ops

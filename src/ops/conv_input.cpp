@@ -12,6 +12,12 @@
 
 namespace jitquant::ops {
 
+at::Tensor channelsLastBytes(const LayerCall& call, const ImageShape& shape) {
+  const bool isFloat = call.x.scalar_type() == at::kFloat;
+  return channelsLast(isFloat ? quantizeTensor(call.op, "x", call.x, call.xScale, call.xZeroPoint) : call.x,
+                      shape.channelDim);
+}
+
 ConvInput::ConvInput(const LayerCall& call, const ImageShape& shape, const ConvAxes& axes, int64_t repeats,
                      bool readsPastSegments)
     : call_(call), axes_(axes), channels_(shape.channels), repeats_(repeats), source_(call.x) {

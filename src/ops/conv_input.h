@@ -7,6 +7,9 @@
 
 namespace jitquant::ops {
 
+// The whole input as channels-last uint8, for kernels that need no padding.
+at::Tensor channelsLastBytes(const LayerCall& call, const ImageShape& shape);
+
 // A conv's input as the kernels want it: padded, channels-last uint8. Input that is already so is
 // read in place. Any other is staged by each thread, a piece at a time, just before it is used.
 class ConvInput {

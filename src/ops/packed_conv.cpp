@@ -2,10 +2,15 @@
 
 #include <cstring>
 
+#include "kernels/winograd.h"
 #include "ops/tensors.h"
 
 namespace jitquant::ops {
 namespace {
+
+constexpr const char* kWinogradPrepack = "conv2d_winograd_prepack";
+// Starts the saved geometry of a weight in Winograd form, where others have their dimensions.
+constexpr int64_t kWinogradTag = -1;
 
 Extents directKernel(const ConvGeometry& geometry) {
   return {geometry.directAxis(0).kernel, geometry.directAxis(1).kernel, geometry.directAxis(2).kernel};
@@ -78,6 +83,32 @@ bool isSlidingWindow(const ConvGeometry& geometry) {
 
 }  // namespace
 
+ConvGeometry winogradGeometry(const char* op, const at::Tensor& weight, at::IntArrayRef padding) {
+  TORCH_CHECK_VALUE(weight.dim() == 2 && weight.numel() > 0 &&
+                        weight.size(0) % kernels::kWinogradPositions == 0 &&
+                        weight.size(1) <= kernels::kMaxWinogradChannels,
+                    "jitquant::", op, ": weight must have shape [16 * outputs, inputs] with 1 to ",
+                    kernels::kMaxWinogradChannels, " inputs, but has ", weight.sizes());
+  perAxis(op, "padding", padding, 2, 0);
+  const at::Tensor shaped = emptyContiguous({}, at::kChar)
+                                .expand({weight.size(0) / kernels::kWinogradPositions, weight.size(1), 3, 3});
+  return {{2, false, 1, padding, 0, 1}, shaped};
+}
+
+PackedConv::PackedConv(const PlainWeight& weight, Winograd form)
+    : geometry_((checkTensor(kWinogradPrepack, "weight", weight.values, {at::kChar}),
+                 winogradGeometry(kWinogradPrepack, weight.values, form.padding))),
+      columns_(kWinogradPrepack, weight, geometry_.outChannels(), weight.values.size(0), 1,
+               kernels::kWinogradPositions),
+      layout_{.channels = geometry_.inChannels()},
+      winograd_(true) {
+  TORCH_CHECK_VALUE(!columns_.from(0).zeroPoints, "jitquant::", kWinogradPrepack,
+                    ": zero_points must all be 0");
+  const at::Tensor values = columns_.toSigned(weight.values);
+  columns_.summarize(values);
+  matrices_ = PackedMatrices(values, columns_, layout_, kernels::kWinogradPositions);
+}
+
 PackedConv::PackedConv(const PlainWeight& weight, ConvGeometry geometry)
     : geometry_(std::move(geometry)), columns_(checkedColumns(weight, geometry_)) {
   at::Tensor values = columns_.toSigned(weight.values);
@@ -100,7 +131,21 @@ PackedConv::PackedConv(const PlainWeight& weight, ConvGeometry geometry)
   }
 }
 
+PackedState PackedConv::save() const {
+  if (!winograd_) return unpack().save(geometry_.save());
+  return unpack().save({kWinogradTag, geometry_.directAxis(1).padding, geometry_.directAxis(2).padding});
+}
+
+c10::intrusive_ptr<PackedConv> PackedConv::load(const PackedState& state) {
+  const auto [weight, geometry] = PlainWeight::load(state);
+  if (geometry.size() == 3 && geometry[0] == kWinogradTag) {
+    return c10::make_intrusive<PackedConv>(weight, Winograd{at::IntArrayRef(geometry).slice(1)});
+  }
+  return c10::make_intrusive<PackedConv>(weight, ConvGeometry::load(geometry, weight.values));
+}
+
 PlainWeight PackedConv::unpack() const {
+  if (winograd_) return columns_.withValues(matrices_.unpack());
   const at::Tensor values = isDepthwise() ? unpackDepthwise() : matrices_.unpack();
   return columns_.withValues(geometry_.transposed() ? mergePhases(values, geometry_)
                                                     : values.view(geometry_.weightSizes()));

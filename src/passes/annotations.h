@@ -27,6 +27,8 @@ inline Symbol observer(size_t input) { return Symbol::attr("observer" + std::to_
 inline Symbol rotate() { return Symbol::attr("rotate"); }
 inline Symbol shift() { return Symbol::attr("shift"); }
 inline Symbol gain() { return Symbol::attr("gain"); }
+// Set on a convolution whose weight is in Winograd form. aten::conv2d cannot run it.
+inline Symbol winograd() { return Symbol::attr("winograd"); }
 // Set on a convolution whose float weight was channels-last, as its output then is.
 inline Symbol channelsLast() { return Symbol::attr("channels_last"); }
 // Set on an op whose qconfig leaves it alone. No pass may change how it rounds.

@@ -45,6 +45,7 @@ void apply(Node* layer, const LayerChoice& choice, const Layer& described) {
   layer->replaceInput(2, graph.insertConstant(choice.bias));
   if (described.weight.suggest_memory_format() != at::MemoryFormat::Contiguous)
     layer->i_(key::channelsLast(), 1);
+  if (choice.winograd) layer->i_(key::winograd(), 1);
   if (choice.rotate) layer->i_(key::rotate(), 1);
   if (choice.shift) layer->t_(key::shift(), *choice.shift);
   if (choice.gain) layer->t_(key::gain(), *choice.gain);

@@ -10,15 +10,31 @@ void insertPrepack(const GraphPtr& graph) {
     Node* widen = layer->input(1)->node();
     const bool isFp16 = widen->kind() == aten::to;
     const size_t tensors = isFp16 ? 1 : 3;
-    const std::string family = std::string(findRecord(layer)->kernel) + (isFp16 ? "_fp16" : "");
+    const bool isWinograd = layer->hasAttribute(key::winograd());
+    const std::string family =
+        std::string(findRecord(layer)->kernel) + (isFp16 ? "_fp16" : "") + (isWinograd ? "_winograd" : "");
 
     const WithInsertPoint guard(layer);
     std::vector<NamedValue> arguments(widen->inputs().begin(), widen->inputs().begin() + tensors);
-    appendInputs(arguments, layer, 2);
+    if (isWinograd) {
+      arguments.insert(arguments.end(), {layer->input(2), layer->namedInput("padding")});
+    } else {
+      appendInputs(arguments, layer, 2);
+    }
     Node* unpack = insertCall(*graph, family + "_unpack", {insertOp(*graph, family + "_prepack", arguments)});
     widen->moveBefore(layer);
     for (size_t i = 0; i < tensors; ++i) widen->replaceInput(i, unpack->output(i));
     layer->replaceInput(2, unpack->output(tensors));
+  }
+}
+
+void simulateWinograd(const GraphPtr& graph) {
+  for (Node* layer : allNodes(graph)) {
+    if (!layer->hasAttribute(key::winograd())) continue;
+    Node* dequantize = layer->input(0)->node();
+    replaceNode(layer, "jitquant::conv2d_winograd_simulate",
+                {dequantize->output(), dequantize->input(1), dequantize->input(2), layer->input(1),
+                 layer->input(2), layer->namedInput("padding")});
   }
 }
 

@@ -117,6 +117,9 @@ void insertQuantDequant(const GraphPtr& graph);
 // Routes each quantized weight through prepack and unpack.
 void insertPrepack(const GraphPtr& graph);
 
+// For the debug model: layers in Winograd form become an op that does the same in float.
+void simulateWinograd(const GraphPtr& graph);
+
 // Replaces each pattern between dequantize and quantize with one jitquant op.
 void fuse(const GraphPtr& graph);
 

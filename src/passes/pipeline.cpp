@@ -82,7 +82,10 @@ Module convert(const Module& prepared, const Chooser& chooser, bool debug,
     lowerPointwiseConvs(graph);
     insertQuantDequant(graph);
     insertPrepack(graph);
-    if (debug) continue;
+    if (debug) {
+      simulateWinograd(graph);
+      continue;
+    }
     fuse(graph);
     fuseRecurrent(graph);
     fuseLookups(graph);

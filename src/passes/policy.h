@@ -57,6 +57,8 @@ struct LayerChoice {
   std::optional<int64_t> bits;
   // Replaces the parameters of a static layer's input.
   std::optional<QParams> input = std::nullopt;
+  // A 3x3 convolution whose weight is as conv2d_winograd_prepack takes it.
+  bool winograd = false;
 };
 
 struct Chooser {

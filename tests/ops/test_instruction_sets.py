@@ -34,6 +34,9 @@ def digest_of_results():
         results.append(
             ops.conv2d(results[1], 0.02, 99, packed, 0.1, 128, residual=results[1], residual_scale=0.03)
         )
+    values, scales, zero_points, bias = weight(16 * 41, 70)
+    packed = ops.conv2d_winograd_prepack(values, scales, zero_points, bias[:41], 1)
+    results += [ops.conv2d(results[1], 0.02, zero_point, packed) for zero_point in (0, 99)]
     results.append(ops.add(results[1], 0.3, 99, results[2], 0.1, 128, 0.4, 77))
     results.append(ops.max_pool2d(results[1], 3, 2, 1))
     results.append(ops.avg_pool2d(results[1], 0.3, 99, 3, scale=0.2, zero_point=100))

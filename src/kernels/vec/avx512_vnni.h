@@ -10,6 +10,7 @@ inline constexpr int kLanes = 16;
 inline constexpr int kRegisters = 32;
 using F32 [[gnu::vector_size(4 * kLanes)]] = float;
 using I32 [[gnu::vector_size(4 * kLanes)]] = int32_t;
+using I16 [[gnu::vector_size(4 * kLanes)]] = int16_t;
 using U8 [[gnu::vector_size(4 * kLanes)]] = uint8_t;
 
 JITQUANT_INLINE __mmask16 firstLanes(int count) { return static_cast<__mmask16>((1U << count) - 1); }
@@ -49,6 +50,10 @@ JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) {
 
 JITQUANT_INLINE U8 pickInBlocks(U8 table, U8 order) {
   return U8(_mm512_shuffle_epi8(__m512i(table), __m512i(order)));
+}
+
+JITQUANT_INLINE I16 multiplyFraction(I16 a, I16 b) {
+  return I16(_mm512_mulhrs_epi16(__m512i(a), __m512i(b)));
 }
 
 JITQUANT_INLINE F32 atLeast(F32 x, F32 low) { return _mm512_maskz_max_ps(firstLanes(kLanes), low, x); }

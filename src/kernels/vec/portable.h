@@ -10,6 +10,7 @@ inline constexpr int kLanes = 4;  // of 32 bits
 inline constexpr int kRegisters = 16;
 using F32 [[gnu::vector_size(4 * kLanes)]] = float;
 using I32 [[gnu::vector_size(4 * kLanes)]] = int32_t;
+using I16 [[gnu::vector_size(4 * kLanes)]] = int16_t;
 using U8 [[gnu::vector_size(4 * kLanes)]] = uint8_t;
 
 // a * b + c, rounded once.
@@ -70,6 +71,12 @@ JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) { std::memcp
 JITQUANT_INLINE U8 pickInBlocks(U8 table, U8 order) {
   for (int i = 0; i < 16; ++i) order[i] = table[order[i]];
   return order;
+}
+
+// a * b / 2^15, rounded to nearest with ties upward. `b` must not be negative.
+JITQUANT_INLINE I16 multiplyFraction(I16 a, I16 b) {
+  for (int i = 0; i < 2 * kLanes; ++i) a[i] = static_cast<int16_t>((a[i] * b[i] + (1 << 14)) >> 15);
+  return a;
 }
 
 // A NaN in `x` stays.

@@ -1,6 +1,6 @@
 // The vector layer, for the sources in kernels/simd.
 //
-// F32, I32 and U8 are compiler vector types of one register each, so arithmetic, comparisons and
+// F32, I32, I16 and U8 are compiler vector types of one register each, so arithmetic, comparisons and
 // `mask ? a : b` are written as operators. The header of each instruction set adds what operators
 // cannot say; portable.h documents that contract. Everything lives in a namespace named after the
 // set, so code built with different flags cannot be merged by the linker. For the same reason

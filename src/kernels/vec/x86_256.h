@@ -12,6 +12,7 @@ inline constexpr int kLanes = 8;
 inline constexpr int kRegisters = 16;
 using F32 [[gnu::vector_size(4 * kLanes)]] = float;
 using I32 [[gnu::vector_size(4 * kLanes)]] = int32_t;
+using I16 [[gnu::vector_size(4 * kLanes)]] = int16_t;
 using U8 [[gnu::vector_size(4 * kLanes)]] = uint8_t;
 
 JITQUANT_INLINE __m256i firstLanes(int count) { return __m256i(I32{0, 1, 2, 3, 4, 5, 6, 7} < count); }
@@ -106,6 +107,10 @@ JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) {
 
 JITQUANT_INLINE U8 pickInBlocks(U8 table, U8 order) {
   return U8(_mm256_shuffle_epi8(__m256i(table), __m256i(order)));
+}
+
+JITQUANT_INLINE I16 multiplyFraction(I16 a, I16 b) {
+  return I16(_mm256_mulhrs_epi16(__m256i(a), __m256i(b)));
 }
 
 JITQUANT_INLINE F32 atLeast(F32 x, F32 low) { return _mm256_max_ps(low, x); }
