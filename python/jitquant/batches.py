@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader
 
-from .torchscript import ScriptModule
+from .torchscript import ScriptModule, method
 
 LABEL_KEYS = ("label", "labels")
 
@@ -38,9 +38,9 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, model: nn.Module) -> "Signature":
         if isinstance(model, ScriptModule):
-            if not model._c._has_method("forward"):  # type: ignore[operator]
+            if not model._c._has_method("forward"):
                 raise ValueError("the model has no forward method. Use prepare_jit and convert_jit.")
-            arguments = model.forward.schema.arguments[1:]
+            arguments = method(model).schema.arguments[1:]
             return cls([a.name for a in arguments], sum(not a.has_default_value() for a in arguments))
         parameters = inspect.signature(model.forward).parameters.values()
         named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

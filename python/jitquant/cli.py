@@ -34,14 +34,14 @@ threads_option = click.option(
     "--threads",
     type=POSITIVE,
     expose_value=False,
-    callback=lambda context, option, count: count and torch.set_num_threads(count),
+    callback=lambda context, option, count: torch.set_num_threads(count or torch.get_num_threads()),
     help="Default: as torch chooses.",
 )
 
 
 def _load(path: Path) -> ScriptModule:
     try:
-        return load(path, map_location="cpu").eval()  # type: ignore[no-any-return]
+        return load(path, map_location="cpu").eval()
     except (RuntimeError, ValueError) as error:
         cause = _one_line(error)
         advice = "" if "jitquant" in cause else " It must be a whole file that torch.jit.save wrote."

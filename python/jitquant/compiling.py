@@ -15,7 +15,7 @@ def compiled(model: nn.Module, example: Call | None) -> ScriptModule:
     if model.training:
         raise ValueError("the model is in training mode. Call .eval() on the model first.")
     try:
-        return script(model)  # type: ignore[no-any-return]
+        return script(model)
     except Exception as error:
         if example is None:
             raise ValueError(
@@ -24,4 +24,4 @@ def compiled(model: nn.Module, example: Call | None) -> ScriptModule:
             ) from error
     args, kwargs = example.copy()
     inputs = {"example_kwarg_inputs": kwargs} if kwargs else {"example_inputs": args}
-    return trace(copy.deepcopy(model), **inputs, strict=False, check_trace=False)  # type: ignore[no-any-return]
+    return trace(copy.deepcopy(model), **inputs, strict=False, check_trace=False)

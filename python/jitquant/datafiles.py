@@ -35,7 +35,7 @@ def _read(path: Path) -> Any:
 def _tensor(array: Any) -> Tensor:
     if isinstance(array, np.ndarray):
         array = torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))
-    return array.float() if array.is_floating_point() else array  # type: ignore[no-any-return]
+    return array.float() if array.is_floating_point() else array
 
 
 def _by_parameter(arrays: Any, signature: Signature) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from . import _C
 from .fitting import Rounding
-from .torchscript import ScriptModule
+from .torchscript import ScriptModule, method
 
 Node = Any  # torch._C.Node, whose stubs lack most of its methods
 PACKED_PREFIX = "_packed_weight_"
@@ -64,7 +64,7 @@ class ConvertedLayer:
         has_residual = "residual" in given and given["residual"].type().kind() != "NoneType"
         if has_residual and self._argument_name(given) != "up":
             fused.append("add")
-        bounds = constant.get("min"), constant.get("max")
+        bounds: Any = constant.get("min"), constant.get("max")
         if bounds != (None, None):
             fused.append({(0, None): "relu", (0, 6): "relu6"}.get(bounds, "clamp"))
         return fused
@@ -99,10 +99,9 @@ def converted_layers(model: ScriptModule) -> list[ConvertedLayer]:
     notes = getattr(model, "_jitquant_layers", None)
     if notes is None:
         raise ValueError("the model was not quantized by jitquant")
-    compiled: Any = model._c
     users: dict[str, list[Node]] = collections.defaultdict(list)
-    for method in sorted(compiled._method_names(), key=lambda name: name != "forward"):
-        for name, node in packed_users(compiled._get_method(method).graph):
+    for method_name in sorted(model._c._method_names(), key=lambda name: name != "forward"):
+        for name, node in packed_users(method(model, method_name).graph):
             users[name].append(node)
 
     layers = []
@@ -115,7 +114,7 @@ def converted_layers(model: ScriptModule) -> list[ConvertedLayer]:
         sites[note["path"], note["packed"]] += 1
         layers.append(
             ConvertedLayer(
-                *(note[key] for key in ("path", "op", "scheme", "reason")),  # type: ignore[arg-type]
+                **{key: note[key] for key in ("path", "op", "scheme", "reason")},
                 details=json.loads(note["details"] or "{}"),
                 folded=note["folded"].split(),
                 packed={name: getattr(model, name) for name in names},

@@ -78,7 +78,7 @@ class Presentable(abc.ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, which has no infinity: that is given as the text "inf"."""
-        return _finite_or_text(dataclasses.asdict(self))  # type: ignore[no-any-return]
+        return _finite_or_text(dataclasses.asdict(self))
 
     def to_html(self) -> str:
         """One page that needs no other file."""

@@ -23,7 +23,7 @@ def range_params(low: float, high: float) -> _C.QParams:
 
 def _bin_centres(observer: Any) -> Tensor:
     bins = len(observer.counts)
-    return (torch.arange(bins, dtype=torch.float64) + 0.5 - bins / 2) * (2 * observer.limit / bins)  # type: ignore[no-any-return]
+    return (torch.arange(bins, dtype=torch.float64) + 0.5 - bins / 2) * (2 * observer.limit / bins)
 
 
 def _least_error_params(observer: Any) -> _C.QParams:

@@ -11,7 +11,7 @@ from torch import nn
 
 from .batches import Call
 from .inspection import packed_users
-from .torchscript import ScriptModule
+from .torchscript import ScriptModule, method
 
 # TorchScript profiles a method's first calls, and then optimizes it.
 WARM_UP_CALLS = 3
@@ -37,7 +37,7 @@ def latencies_ms(model: nn.Module, call: Call, seconds: float = 0.5) -> list[flo
 
 def _with_clocks(model: ScriptModule) -> tuple[Any, list[list[str]]]:
     """forward as a function with one more argument: a list that gets (op, start, end) for each op."""
-    graph = model.forward.graph.copy()
+    graph = method(model).graph.copy()
     marks = graph.addInput().setType(torch._C.ListType.ofInts())
     weights_by_op = collections.defaultdict(list)
     for name, node in packed_users(graph):
@@ -57,7 +57,7 @@ def _with_clocks(model: ScriptModule) -> tuple[Any, list[list[str]]]:
 def weight_latencies_ms(model: ScriptModule, call: Call, seconds: float = 0.3) -> dict[str, float]:
     """The median time for which each packed weight is in use. An op's weights get equal parts of its time."""
     function, weights_by_op = _with_clocks(model)
-    parameters = model.forward.schema.arguments[1:]
+    parameters = method(model).schema.arguments[1:]
     runs: list[collections.Counter[str]] = []
 
     def run(*args: Any, **kwargs: Any) -> None:

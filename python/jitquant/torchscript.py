@@ -35,6 +35,11 @@ def script(obj: Any, *args: Any, **kwargs: Any) -> Any:
     return _script.script(obj, *args, **{"_frames_up": 2, **kwargs})
 
 
+def method(module: ScriptModule, name: str = "forward") -> Any:
+    """The compiled method, with its graph and schema."""
+    return module._c._get_method(name)
+
+
 def wrap(compiled: Any, into: ScriptModule | None = None) -> ScriptModule:
     """Give a C++ module a Python face: a new one, or that of `into`."""
     module: ScriptModule = _recursive.wrap_cpp_module(compiled)

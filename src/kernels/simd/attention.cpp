@@ -85,11 +85,13 @@ void attend<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t queryEn
     }
     // One pass over all rows at a time, so that the CPU can overlap their reductions.
     float largest[kQueryBlock], normalizers[kQueryBlock];
-    for (int64_t r = 0; r < rows; ++r) largest[r] = maskScores(head, first + r, keys, head.scale, scores[r]);
+    for (int64_t r = 0; r < rows; ++r)
+      largest[r] = maxOfLanes(maskScores(head, first + r, keys, head.scale, scores[r]));
     for (int64_t r = 0; r < rows; ++r) {
       float* weights = scores[r];
-      normalizers[r] =
-          1 / exponentiate(weights, keys, largest[r], [&](int64_t i, F32 v) { store(weights + i, v); });
+      const F32 sums =
+          exponentiate(weights, keys, largest[r], [&](int64_t i, F32 v) { store(weights + i, v); });
+      normalizers[r] = 1 / atLeast(sumOfLanes(sums), 1.F);
     }
 
     for (int64_t feature = 0; feature < head.valueFeatures; feature += kWidth) {

@@ -22,35 +22,46 @@ constexpr float kScoreNoise = 20;
 constexpr float kMostScoreError = 0.05F;
 constexpr float kMostWeightLost = 0.04F;
 
-// The largest of non-negative floats, compared by their bits so that a NaN wins.
-struct Peak {
-  U32 bits{};
+// The larger of non-negative floats, compared by their bits so that a NaN wins.
+constexpr auto kPeak = [](F32 a, F32 b) { return F32(atLeast(U32(a), U32(b))); };
+constexpr auto kSum = [](F32 a, F32 b) { return a + b; };
+constexpr auto kMax = [](F32 a, F32 b) { return atLeast(a, b); };
 
-  JITQUANT_INLINE void include(F32 v) { bits = atLeast(bits, U32(v)); }
-  JITQUANT_INLINE float value() const {
-    return __builtin_bit_cast(float, reduceLanes(bits, [](U32 a, U32 b) { return atLeast(a, b); }));
+// Lane i combines the lanes of rows[i]. This takes a third of the work of reducing each row alone.
+template <int kCount = kLanes, class Combine>
+JITQUANT_INLINE F32 reduceRows(const F32* rows, Combine combine) {
+  F32 halved[kCount / 2];
+  JITQUANT_UNROLL for (int i = 0; i < kCount / 2; ++i) {
+    const F32 a = rows[i], b = rows[i + kCount / 2];
+    halved[i] = combine(zipHalf<1, kLanes, 0>(a, b, Lanes{}), zipHalf<1, kLanes, 1>(a, b, Lanes{}));
   }
-};
-
-// Turns peaks into scales that map them to `levels`, or NaN if they are not finite.
-void peaksToScales(float* scales, int64_t count, float levels, float* inverses) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const F32 peak = loadSome(scales + i, stepCount(count - i, kLanes));
-    const F32 scale = fma(peak, F32{}, peak * (1 / levels));
-    store(scales + i, scale);
-    store(inverses + i, 1.F / atLeast(scale, splat(0x1p-126F)));
+  if constexpr (kCount == 2) {
+    return halved[0];
+  } else {
+    return reduceRows<kCount / 2>(halved, combine);
   }
 }
 
+// The scales that map peaks to `levels`, or NaN where they are not finite.
+JITQUANT_INLINE F32 scalesOf(F32 peaks, float levels) { return fma(peaks, F32{}, peaks * (1 / levels)); }
+JITQUANT_INLINE F32 inversesOf(F32 scales) { return 1.F / atLeast(scales, splat(0x1p-126F)); }
+
+// Writes whole vectors, with scales of zero after the last row.
 void findScales(StridedRows<const float> rows, int64_t count, int64_t features, float* scales,
                 float* inverses) {
-  for (int64_t r = 0; r < count; ++r) {
-    Peak peak;
-    forEachVector(features,
-                  [&](int64_t i, int lanes) { peak.include(magnitude(loadSome(rows[r] + i, lanes))); });
-    scales[r] = peak.value();
+  for (int64_t first = 0; first < count; first += kLanes) {
+    F32 peaks[kLanes];
+    for (int r = 0; r < kLanes; ++r) {
+      F32 peak{};
+      forEachVector(first + r < count ? features : 0, [&](int64_t i, int lanes) {
+        peak = kPeak(peak, magnitude(loadSome(rows[first + r] + i, lanes)));
+      });
+      peaks[r] = peak;
+    }
+    const F32 scale = scalesOf(reduceRows(peaks, kPeak), 127);
+    store(scales + first, scale);
+    store(inverses + first, inversesOf(scale));
   }
-  peaksToScales(scales, count, 127, inverses);
 }
 
 // A vector of bytes from the next `remaining` values, padded with the zero point.
@@ -202,6 +213,57 @@ struct OutputStore {
   }
 };
 
+// Turns the scores of up to kLanes rows of a block, from `row` on, into levels of weights. `scales` go in
+// as those of the queries, and come out as those of the results. Returns whether 8 bits were enough.
+bool weighRows(const AttentionHead& head, const Workspace& space, int64_t firstQuery, int row, int count,
+               int64_t keys, float* scales) {
+  const StridedRows<float> scores{space.scores[row], space.scores.stride};
+  const float *keyScales = space.keyScales, *valueScales = space.valueScales;
+  F32 parts[kLanes], weightedKeyScales[kLanes], weightSums[kLanes], peaks[kLanes];
+  for (int r = count; r < kLanes; ++r) parts[r] = weightedKeyScales[r] = weightSums[r] = peaks[r] = F32{};
+  for (int r = 0; r < count; ++r)
+    parts[r] = maskScores(head, firstQuery + row + r, keys, head.scale * scales[r], scores[r]);
+
+  float largest[kLanes], inverses[kLanes];
+  store(largest, reduceRows(parts, kMax));
+  for (int r = 0; r < count; ++r) {
+    float* weights = scores[r];
+    F32 weightedKeyScale{}, weightSum{}, peak{};
+    parts[r] = exponentiate(weights, keys, largest[r], [&](int64_t i, F32 weight) {
+      weightedKeyScale = fma(weight, load<F32>(keyScales + i), weightedKeyScale);
+      weight *= load<F32>(valueScales + i);
+      weightSum += weight;
+      peak = kPeak(peak, weight);
+      store(weights + i, weight);
+    });
+    weightedKeyScales[r] = weightedKeyScale;
+    weightSums[r] = weightSum;
+    peaks[r] = peak;
+  }
+
+  const F32 totals = atLeast(reduceRows(parts, kSum), splat(1.F));
+  const F32 steps = scalesOf(reduceRows(peaks, kPeak), 255);
+  store(inverses, inversesOf(steps));
+  for (int r = 0; r < count; ++r) {
+    uint8_t* target = space.levels[row + r];
+    I32 levelSum{};
+    for (int64_t i = 0; i < keys; i += kVectorBytes) {
+      const U8 levels = toLevels(scores[r] + i, roundUp(keys, kLanes) - i, inverses[r], 0);
+      levelSum = dot4(levelSum, I32(levels), splat(tile::kOnes));
+      store(target + i, levels);
+    }
+    parts[r] = toFloat(levelSum);
+  }
+
+  const float noise =
+      kScoreNoise * __builtin_fabsf(head.scale) * __builtin_sqrtf(static_cast<float>(head.keyFeatures));
+  const F32 scoreErrors = noise * load<F32>(scales) * reduceRows(weightedKeyScales, kSum);
+  // Many small weights, each rounded to zero, can add up to much of the result.
+  const F32 exact = reduceRows(weightSums, kSum), lost = magnitude(steps * reduceRows(parts, kSum) - exact);
+  store(scales, steps / totals);
+  return sumOfLanes((scoreErrors > kMostScoreError * totals) | (lost > kMostWeightLost * exact)) == 0;
+}
+
 }  // namespace
 
 template <>
@@ -214,8 +276,6 @@ void attendInt8<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t que
   const Workspace space(head, scratch);
   const PackedMatrix keyMatrix = packKeys(head, keysSeen(head, queryEnd), space);
   const PackedMatrix valueMatrix = packValues(head, keysSeen(head, queryEnd), space);
-  const float noise =
-      kScoreNoise * __builtin_fabsf(head.scale) * __builtin_sqrtf(static_cast<float>(head.keyFeatures));
   const uint8_t* starts[kQueryBlock];
   for (int r = 0; r < kQueryBlock; ++r) starts[r] = space.levels[r];
 
@@ -229,40 +289,13 @@ void attendInt8<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t que
     multiplyBlock({.starts = starts, .count = rows, .segmentDepth = space.keyDepth, .zeroPoint = kZeroPoint},
                   keyMatrix, 0, keys, ScoreStore{space.scores, space.keyScales});
 
-    float largest[kQueryBlock], totals[kQueryBlock];
-    for (int r = 0; r < rows; ++r)
-      largest[r] = maskScores(head, first + r, keys, head.scale * scales[r], space.scores[r]);
     bool isAccurate = true;
-    float weightSums[kQueryBlock];
-    for (int r = 0; r < rows; ++r) {
-      float* weights = space.scores[r];
-      const float *valueScales = space.valueScales, *keyScales = space.keyScales;
-      Peak peak;
-      F32 weightSum{}, weightedKeyScale{};
-      totals[r] = exponentiate(weights, keys, largest[r], [&](int64_t i, F32 weight) {
-        weightedKeyScale = fma(weight, load<F32>(keyScales + i), weightedKeyScale);
-        weight *= load<F32>(valueScales + i);
-        weightSum += weight;
-        peak.include(weight);
-        store(weights + i, weight);
-      });
-      const float scoreError = noise * scales[r] * sumOfLanes(weightedKeyScale) / totals[r];
-      if (scoreError > kMostScoreError) isAccurate = false;
-      weightSums[r] = sumOfLanes(weightSum);
-      scales[r] = peak.value();
-    }
-    peaksToScales(scales, rows, 255, inverses);
-    const RowBlock levels{.starts = starts, .count = rows, .segmentDepth = roundUp(keys, kDepthStep)};
-    for (int r = 0; r < rows; ++r) {
-      quantizeInto(space.levels[r], space.scores[r], roundUp(keys, kLanes), inverses[r], 0);
-      // Many small weights, each rounded to zero, can add up to much of the result.
-      const float kept = scales[r] * static_cast<float>(tile::sumOfRow(levels, r));
-      if (__builtin_fabsf(kept - weightSums[r]) > kMostWeightLost * weightSums[r]) isAccurate = false;
-      scales[r] /= totals[r];
+    for (int row = 0; row < rows && isAccurate; row += kLanes) {
+      isAccurate = weighRows(head, space, first, row, stepCount(rows - row, kLanes), keys, scales + row);
     }
     if (isAccurate) {
-      multiplyBlock(levels, valueMatrix, 0, head.valueFeatures,
-                    OutputStore{{head.output[first], head.output.stride}, scales});
+      multiplyBlock({.starts = starts, .count = rows, .segmentDepth = roundUp(keys, kDepthStep)}, valueMatrix,
+                    0, head.valueFeatures, OutputStore{{head.output[first], head.output.stride}, scales});
     } else {
       attend<kIsa>(head, first, first + rows, scratch + space.floats());
     }

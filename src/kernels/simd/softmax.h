@@ -15,9 +15,9 @@ JITQUANT_INLINE int64_t keysSeen(const AttentionHead& head, int64_t queryEnd) {
   return head.causal ? atMost(head.keys, queryEnd) : head.keys;
 }
 
-// Scales and masks the scores, pads them to whole vectors with -inf, and gives the largest.
-JITQUANT_INLINE float maskScores(const AttentionHead& head, int64_t query, int64_t keys, float scale,
-                                 float* scores) {
+// Scales and masks the scores, pads them to whole vectors with -inf, and gives each lane's largest.
+JITQUANT_INLINE F32 maskScores(const AttentionHead& head, int64_t query, int64_t keys, float scale,
+                               float* scores) {
   const float* added = head.addedMask.data ? head.addedMask[query] : nullptr;
   const uint8_t* keep = head.keepMask.data ? head.keepMask[query] : nullptr;
   const int64_t visible = keysSeen(head, query + 1);
@@ -31,13 +31,13 @@ JITQUANT_INLINE float maskScores(const AttentionHead& head, int64_t query, int64
     store(scores + i, score);
   });
   for (int64_t i = roundUp(visible, kLanes); i < keys; i += kLanes) store(scores + i, splat(-kInfinity));
-  return maxOfLanes(largest);
+  return largest;
 }
 
-// Calls consume(offset, weights) with the unnormalized softmax, and gives its sum. That is at least 1,
-// and is 1 for a query that sees no key, whose weights are all zero.
+// Calls consume(offset, weights) with the unnormalized softmax, and gives each lane's sum. Their
+// total is at least 1, but for a query that sees no key, whose weights are all zero.
 template <class Consume>
-JITQUANT_INLINE float exponentiate(const float* scores, int64_t keys, float largest, Consume consume) {
+JITQUANT_INLINE F32 exponentiate(const float* scores, int64_t keys, float largest, Consume consume) {
   const F32 offset = splat(largest == -kInfinity ? 0.F : largest);
   F32 sum{};
   for (int64_t i = 0; i < keys; i += kLanes) {
@@ -45,7 +45,7 @@ JITQUANT_INLINE float exponentiate(const float* scores, int64_t keys, float larg
     sum += weights;
     consume(i, weights);
   }
-  return atLeast(sumOfLanes(sum), 1.F);
+  return sum;
 }
 
 }  // namespace jitquant::kernels::JITQUANT_SET
