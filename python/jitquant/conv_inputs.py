@@ -10,8 +10,8 @@ from torch import Tensor
 
 from . import _C
 from .equalization import with_input_gains
-from .fitting import Rounding, Trials
-from .scales import MIN_SCALE
+from .fitting import MIN_ROWS, Rounding, Trials
+from .scales import MIN_SCALE, range_params
 
 # Each channel keeps this much room beyond its extremes, unless it would pass those of the whole tensor.
 HEADROOM = 1.25
@@ -22,6 +22,7 @@ ZERO_POINTS = (16, 32, 64, 96, 128)
 # cost, and if they take a pass over a float tensor.
 FREE_SHARE = 0.6
 PAID_SHARE = 0.2
+MAX_IMAGE_CHANNELS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,10 +58,27 @@ def _with_zero_point(extremes: Tensor, zero_point: int, columns: int) -> Roundin
     return RoundingWithGains(_C.QParams(scale.item(), zero_point), gain=gains, columns=columns)
 
 
+def _on_pixel_grid(layer: _C.Layer, matrix: Tensor, rows: Tensor) -> Rounding | None:
+    """Normalized 8-bit pixels have 256 evenly spaced values, but zero is seldom one of them.
+
+    A shift of less than a step, which the bias takes back, then makes their rounding exact.
+    """
+    extremes = layer.observer.channels.extremes
+    if extremes.size(-1) > MAX_IMAGE_CHANNELS or len(rows) < MIN_ROWS:
+        return None
+    negated_low, high = extremes.amax((0, 2)).tolist()
+    params = range_params(-negated_low, high)
+    shifted = Rounding(params, shift=torch.tensor(params.zero_point * params.scale - negated_low))
+    trials = Trials(matrix, rows)
+    return shifted if trials.error(shifted) < FREE_SHARE * trials.error(Rounding(layer.input)) else None
+
+
 def static_rounding(layer: _C.Layer, matrix: Tensor, rows: Tensor) -> Rounding:
-    """With a gain for each channel, if that is worth what it costs."""
+    """With a shift, or a gain for each channel, if that is worth what it costs."""
     plain = Rounding(layer.input)
     is_depthwise = layer.weight.size(1) == 1 and rows.size(1) > matrix.size(1)
+    if layer.input and (shifted := _on_pixel_grid(layer, matrix, rows)):
+        return shifted
     if not layer.input or not (
         layer.source in ("activation", "cat") or (is_depthwise and layer.producer is None)
     ):

@@ -31,6 +31,7 @@ class Rounding:
         ops = torch.ops.jitquant
         if self.static:
             params = self.static.scale, self.static.zero_point
+            rows = rows if self.shift is None else rows - self.shift
             rounded: Tensor = ops.dequantize(ops.quantize(rows, *params), *params)
         else:
             rounded = ops.dequantize_rows(*ops.quantize_rows(rows, self.rotate, self.shift, self.gain))
@@ -39,7 +40,7 @@ class Rounding:
     def matching(self, matrix: Tensor) -> Tensor:
         """The weight that gives the same products with the transformed input, but for a constant."""
         matrix = matrix if self.gain is None else matrix / self.gain
-        return torch.ops.jitquant.rotate(matrix) if self.rotate else matrix  # type: ignore[no-any-return]
+        return torch.ops.jitquant.rotate(matrix) if self.rotate else matrix
 
 
 class Fit(NamedTuple):

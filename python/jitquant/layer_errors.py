@@ -45,7 +45,7 @@ def _product(layer: ConvertedLayer, rows: Tensor) -> Tensor:
 def _simulated(layer: ConvertedLayer, rows: Tensor) -> Tensor:
     if (gains := layer.gains("input")) is not None:
         rows = rows * gains.repeat_interleave(rows.size(1) // len(gains))
-    result = _product(layer, rows)
+    result = _product(layer, rows - layer.details.get("input_shift", 0))
     return result if (gains := layer.gains("output")) is None else result / gains
 
 

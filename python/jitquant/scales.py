@@ -21,30 +21,10 @@ def range_params(low: float, high: float) -> _C.QParams:
     return _C.QParams(scale, round(-low / scale))
 
 
-def _bin_centres(observer: Any) -> Tensor:
-    bins = len(observer.counts)
-    return (torch.arange(bins, dtype=torch.float64) + 0.5 - bins / 2) * (2 * observer.limit / bins)
-
-
-def _least_error_params(observer: Any) -> _C.QParams:
-    """Inputs that were 8-bit images lie on a grid, and may all fall halfway between two levels.
-
-    A slightly coarser scale then drifts against that grid, which leaves a third of the squared error.
-    """
-    low, high = _least_error_range(observer)
-    snug, drifting = range_params(low, high), range_params(low * 1.01, high * 1.01)
-
-    def error(params: _C.QParams) -> float:
-        levels = _bin_centres(observer) / params.scale
-        return float((levels - levels.round()).square() @ observer.counts)
-
-    return drifting if error(drifting) < 0.7 * error(snug) else snug
-
-
 def _least_error_range(observer: Any) -> tuple[float, float]:
     """Narrow the range as long as finer steps gain more than clipping loses."""
     counts, width = observer.counts, 2 * observer.limit / len(observer.counts)
-    centres = _bin_centres(observer)
+    centres = (torch.arange(len(counts), dtype=torch.float64) + 0.5) * width - observer.limit
     # Zeros, of which a ReLU makes many, are exact at any scale.
     rounded = counts.sum() - counts[len(counts) // 2]
     shares = torch.linspace(1, 0.4, 25, dtype=torch.float64)
@@ -64,7 +44,11 @@ def _least_error_range(observer: Any) -> tuple[float, float]:
 def activation_params(observer: Any) -> _C.QParams | None:
     """What an activation's observer settles on, if it saw only finite float32 tensors."""
     if not observer.hasattr("delegate"):
-        return _least_error_params(observer) if math.isfinite(observer.high - observer.low) else None
+        return (
+            range_params(*_least_error_range(observer))
+            if math.isfinite(observer.high - observer.low)
+            else None
+        )
     if not (observer.was_reached and observer.is_usable):
         return None
     scale, zero_point = observer.delegate.calculate_qparams()

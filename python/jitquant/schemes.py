@@ -148,13 +148,15 @@ class Int8Layer:
         methods = {
             "equalization": input_gains is not None,
             "winograd": self.is_winograd,
+            "pixel grid": fitted.rounding.static is not None and fitted.rounding.shift is not None,
             "rotation": fitted.rounding.rotate,
             "smoothing": fitted.rounding.gain is not None and not fitted.rounding.static,
             "feedback rounding": fitted.has_feedback,
             "bias correction": fitted.correction is not None,
         }
-        gains = {"input_gains": input_gains, "output_gains": self.output_gains}
-        details = {name: values.tolist() for name, values in gains.items() if values is not None}
+        shift = fitted.rounding.shift if fitted.rounding.static else None
+        tensors = {"input_gains": input_gains, "output_gains": self.output_gains, "input_shift": shift}
+        details = {name: values.tolist() for name, values in tensors.items() if values is not None}
         return json.dumps({"methods": [name for name, is_used in methods.items() if is_used], **details})
 
     def choice(self) -> _C.LayerChoice:
@@ -180,7 +182,7 @@ class Int8Layer:
             rounding.shift,
             rounding.gain,
             self._details(fitted),
-            input=rounding.static if rounding.gain is not None else None,
+            input=rounding.static if rounding.gain is not None or rounding.shift is not None else None,
             winograd=self.is_winograd,
         )
 

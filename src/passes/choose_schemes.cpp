@@ -49,6 +49,8 @@ void apply(Node* layer, const LayerChoice& choice, const Layer& described) {
   if (choice.rotate) layer->i_(key::rotate(), 1);
   if (choice.shift) layer->t_(key::shift(), *choice.shift);
   if (choice.gain) layer->t_(key::gain(), *choice.gain);
+  if (choice.shift && schemeOf(layer) == Scheme::Static)
+    layer->replaceInput(0, insertOp(graph, "aten::sub", {layer->input(0), choice.shift->item()}));
   if (choice.gain && schemeOf(layer) == Scheme::Static)
     insertGains(layer, *choice.gain, described.weight.dim() - 2);
 }

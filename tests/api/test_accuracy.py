@@ -39,11 +39,11 @@ def test_clipping_narrows_a_long_tail_and_leaves_an_even_spread():
     assert covered_share(torch.rand(100_000)) > 0.99
 
 
-def test_pixels_between_two_levels_are_not_all_rounded_by_half_a_step():
+def test_pixels_that_fall_between_two_levels_are_shifted_onto_them():
     model = nn.Sequential(conv(3, 3, 1, bias=False))
     nn.init.dirac_(model[0].weight)
     x = torch.randint(256, (8, 3, 32, 32)) / 127.5 - 1
-    assert (quantized(model, x)(x) - x).std() < 0.35 * 2 / 255
+    assert (quantized(model, x)(x) - x).std() < 0.02 * 2 / 255
 
 
 def test_quiet_channels_before_a_depthwise_layer_get_scales_of_their_own():
