@@ -9,20 +9,20 @@
 
 namespace jitquant::kernels {
 
-// Taps form groups of tapsPerGroup, and each group has four planes of planeBytes(). Interleaving
+// Taps form groups of four, and each group has four planes of planeBytes(). Interleaving
 // works within 16 bytes, so plane p holds channels 4p to 4p + 3 of every 16, four bytes each.
 // Unused bytes are zero.
 struct DepthwiseLayout {
   int64_t channels = 0;
   int64_t taps = 0;
-  int64_t tapsPerGroup = 4;
 
-  [[gnu::always_inline]] int64_t groups() const { return divideUp(taps, tapsPerGroup); }
+  [[gnu::always_inline]] int64_t groups() const { return divideUp(taps, 4); }
   [[gnu::always_inline]] int64_t planeBytes() const { return roundUp(channels, kPanelColumns); }
+  int64_t columnLength() const { return taps; }
   int64_t bytes() const { return groups() * 4 * planeBytes(); }
   int64_t index(int64_t channel, int64_t tap) const {
-    const int64_t plane = tap / tapsPerGroup * 4 + channel / 4 % 4;
-    return plane * planeBytes() + channel / 16 * 16 + channel % 4 * 4 + tap % tapsPerGroup;
+    const int64_t plane = tap / 4 * 4 + channel / 4 % 4;
+    return plane * planeBytes() + channel / 16 * 16 + channel % 4 * 4 + tap % 4;
   }
 };
 
@@ -32,12 +32,12 @@ struct DepthwiseWeights : ColumnParameters {
   DepthwiseLayout layout;
 };
 
-// Any window, with a segment per tap and four taps per group. Columns are channels.
+// Any window, with a segment per tap. Columns are channels.
 template <Isa>
 void convolveDepthwise(const ConvArgs& args, const DepthwiseWeights& weights);
 
-// A 3x3 window that slides along the rows of unpadded images, so that each column of the input is
-// interleaved once. A group of taps is a column of the window. Weight zero points must be zero.
+// A square window that slides along the rows of unpadded images, so that each column of the input is
+// interleaved once. Taps go column by column, each padded to whole groups. Weight zero points must be zero.
 struct SlidingDepthwiseArgs {
   struct Axis {
     int64_t input = 0;
@@ -53,10 +53,11 @@ struct SlidingDepthwiseArgs {
   int64_t rowBegin = 0;  // output rows, numbered through the whole batch
   int64_t rowEnd = 0;
   Epilogue epilogue;
+  int64_t size = 3;  // or 5
 };
 
 template <Isa>
-void convolveDepthwise3x3(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights);
+void slideDepthwise(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights);
 
 // Writes each byte `times` times, which makes a depth multiplier into a plain depthwise layer.
 inline constexpr int kMaxRepeats = 16;

@@ -42,8 +42,8 @@ struct DirectConv {
     };
     const auto* bytes = input.const_data_ptr<uint8_t>();
     parallelRanges(shape.batch * axes[1].output, axes[2].output * depthwisePixelCost(), 1, [&](Range rows) {
-      JITQUANT_DISPATCH(activeIsa(), kernels::convolveDepthwise3x3)
-      ({bytes, axis(1), axis(2), inputScale, call.xZeroPoint, rows.begin, rows.end, epilogue},
+      JITQUANT_DISPATCH(activeIsa(), kernels::slideDepthwise)
+      ({bytes, axis(1), axis(2), inputScale, call.xZeroPoint, rows.begin, rows.end, epilogue, axes[2].kernel},
        weight.depthwiseWeights(true));
     });
   }
@@ -53,14 +53,15 @@ struct DirectConv {
     const int64_t groups = weight.geometry().groups();
     const int64_t groupColumns = weight.columns() / groups;
     const bool depthwise = weight.isDepthwise();
+    const bool usesTile = !depthwise && !weight.hasNarrowGroups();
     const ConvInput input(call, shape, axes, depthwise ? groupColumns : 1,
-                          !depthwise && layout.depth() != layout.channels * layout.taps);
+                          usesTile && layout.depth() != layout.channels * layout.taps);
     const Scratch<int64_t> segmentOffsets(layout.segments());
     input.listSegments(layout.tapsPerSegment, segmentOffsets.data());
     const Scratch<uint32_t> liveSegments(axes[1].output);
     // A segment's last step can reach from padding into data, which only zero weights cancel.
     const bool skips =
-        !depthwise && !weight.matrix(0).zeroPoints && input.listLiveSegments(layout, liveSegments.data());
+        usesTile && !weight.matrix(0).zeroPoints && input.listLiveSegments(layout, liveSegments.data());
 
     const auto runPart = [&](Range pixels, Range columns) {
       input.forEachPiece(pixels, [&](Range piece, const uint8_t* window) {
@@ -77,14 +78,18 @@ struct DirectConv {
                                      .outputStride = weight.columns(),
                                      .epilogue = epilogue,
                                      .liveSegments = skips ? liveSegments.data() : nullptr};
-        if (!depthwise) return multiplyGroups(args);
+        if (usesTile) return multiplyGroups(args);
+        if (!depthwise)
+          return JITQUANT_DISPATCH(activeIsa(), kernels::convolveNarrowGroups)(args,
+                                                                               weight.narrowGroupWeights());
         JITQUANT_DISPATCH(activeIsa(), kernels::convolveDepthwise)(args, weight.depthwiseWeights(false));
       });
     };
     const int64_t pixels = shape.batch * volume(outputExtents());
-    if (depthwise) {
-      parallelRanges(pixels, depthwisePixelCost(), 1,
-                     [&](Range part) { runPart(part, {0, weight.columns()}); });
+    if (!usesTile) {
+      const int64_t pixelCost =
+          depthwise ? depthwisePixelCost() : weight.columns() * (layout.depth() + kElementCost);
+      parallelRanges(pixels, pixelCost, 1, [&](Range part) { runPart(part, {0, weight.columns()}); });
     } else {
       parallelMultiply(pixels, groupColumns, layout.depth() * groups, input.bytesPerOutputPixel(), runPart);
     }

@@ -1,5 +1,7 @@
 #include "ops/packed_conv.h"
 
+#include <ATen/ops/constant_pad_nd.h>
+
 #include <cstring>
 
 #include "kernels/winograd.h"
@@ -77,8 +79,31 @@ at::Tensor mergePhases(const at::Tensor& direct, const ConvGeometry& geometry) {
 bool isSlidingWindow(const ConvGeometry& geometry) {
   const ConvAxis height = geometry.directAxis(1);
   const ConvAxis width = geometry.directAxis(2);
-  return geometry.dims() == 2 && height.kernel == 3 && width.kernel == 3 && height.dilation == 1 &&
-         width.dilation == 1 && width.stride <= 2;
+  return geometry.dims() == 2 && height.kernel == width.kernel && (width.kernel == 3 || width.kernel == 5) &&
+         height.dilation == 1 && width.dilation == 1 && width.stride <= 2;
+}
+
+// For the layouts that say where each weight goes.
+template <class Layout>
+at::Tensor packAs(const Layout& layout, const at::Tensor& values) {
+  at::Tensor packed = emptyContiguous(layout.bytes(), at::kChar).zero_();
+  auto* target = packed.mutable_data_ptr<int8_t>();
+  const auto* source = values.const_data_ptr<int8_t>();
+  for (int64_t channel = 0; channel < layout.channels; ++channel) {
+    for (int64_t i = 0; i < layout.columnLength(); ++i) target[layout.index(channel, i)] = *source++;
+  }
+  return packed;
+}
+
+template <class Layout>
+at::Tensor unpackFrom(const Layout& layout, const at::Tensor& packed) {
+  at::Tensor values = emptyContiguous({layout.channels, layout.columnLength()}, at::kChar);
+  auto* target = values.mutable_data_ptr<int8_t>();
+  const auto* source = packed.const_data_ptr<int8_t>();
+  for (int64_t channel = 0; channel < layout.channels; ++channel) {
+    for (int64_t i = 0; i < layout.columnLength(); ++i) *target++ = source[layout.index(channel, i)];
+  }
+  return values;
 }
 
 }  // namespace
@@ -120,14 +145,23 @@ PackedConv::PackedConv(const PlainWeight& weight, ConvGeometry geometry)
   layout_ = {.channels = geometry_.inChannels() / groups,
              .taps = volume(directKernel(geometry_)),
              .tapsPerSegment = groups == 1 && width.dilation == 1 ? width.kernel : 1};
+  const bool isSymmetric = columns_.from(0).zeroPoints == nullptr;
+  const bool isNarrow = layout_.channels == 4 || layout_.channels == 8 || layout_.channels == 16;
+  if (groups >= 4 && isNarrow && columns() == geometry_.inChannels() && isSymmetric &&
+      !columns_.mayOverflow()) {
+    narrowGroups_ = packAs(narrowGroupLayout(), values);
+    return;
+  }
   if (groups == 1 || layout_.channels > 1 || columns() > groups * kernels::kMaxRepeats ||
       columns_.mayOverflow()) {
     matrices_ = PackedMatrices(values, columns_, layout_, groups);
     return;
   }
-  depthwise_ = packDepthwise(values, false);
-  if (isSlidingWindow(geometry_) && columns() == groups && !columns_.from(0).zeroPoints) {
-    sliding_ = packDepthwise(values.view({columns(), 3, 3}).transpose(1, 2).contiguous(), true);
+  depthwise_ = packAs(depthwiseLayout(false), values);
+  if (isSlidingWindow(geometry_) && columns() == groups && isSymmetric) {
+    const at::Tensor byColumn = values.view({columns(), width.kernel, width.kernel}).transpose(1, 2);
+    sliding_ =
+        packAs(depthwiseLayout(true), at::constant_pad_nd(byColumn, {0, -width.kernel & 3}).contiguous());
   }
 }
 
@@ -146,13 +180,14 @@ c10::intrusive_ptr<PackedConv> PackedConv::load(const PackedState& state) {
 
 PlainWeight PackedConv::unpack() const {
   if (winograd_) return columns_.withValues(matrices_.unpack());
-  const at::Tensor values = isDepthwise() ? unpackDepthwise() : matrices_.unpack();
+  const at::Tensor values = unpackDirect();
   return columns_.withValues(geometry_.transposed() ? mergePhases(values, geometry_)
                                                     : values.view(geometry_.weightSizes()));
 }
 
 kernels::DepthwiseLayout PackedConv::depthwiseLayout(bool forSliding) const {
-  return {columns(), layout_.taps, forSliding ? 3 : 4};
+  const int64_t size = geometry_.directAxis(2).kernel;
+  return {columns(), forSliding ? size * kernels::roundUp(size, 4) : layout_.taps};
 }
 
 kernels::DepthwiseWeights PackedConv::depthwiseWeights(bool forSliding) const {
@@ -160,24 +195,13 @@ kernels::DepthwiseWeights PackedConv::depthwiseWeights(bool forSliding) const {
           depthwiseLayout(forSliding)};
 }
 
-at::Tensor PackedConv::packDepthwise(const at::Tensor& values, bool forSliding) const {
-  const kernels::DepthwiseLayout layout = depthwiseLayout(forSliding);
-  at::Tensor packed = emptyContiguous(layout.bytes(), at::kChar).zero_();
-  auto* target = packed.mutable_data_ptr<int8_t>();
-  const auto* source = values.const_data_ptr<int8_t>();
-  for (int64_t i = 0; i < values.numel(); ++i)
-    target[layout.index(i / layout.taps, i % layout.taps)] = source[i];
-  return packed;
+kernels::NarrowGroupWeights PackedConv::narrowGroupWeights() const {
+  return {columns_.from(0), narrowGroups_.const_data_ptr<int8_t>(), narrowGroupLayout()};
 }
 
-at::Tensor PackedConv::unpackDepthwise() const {
-  const kernels::DepthwiseLayout layout = depthwiseLayout(false);
-  at::Tensor values = emptyContiguous({layout.channels, layout.taps}, at::kChar);
-  auto* target = values.mutable_data_ptr<int8_t>();
-  const auto* source = depthwise_.const_data_ptr<int8_t>();
-  for (int64_t i = 0; i < values.numel(); ++i)
-    target[i] = source[layout.index(i / layout.taps, i % layout.taps)];
-  return values;
+at::Tensor PackedConv::unpackDirect() const {
+  if (hasNarrowGroups()) return unpackFrom(narrowGroupLayout(), narrowGroups_);
+  return isDepthwise() ? unpackFrom(depthwiseLayout(false), depthwise_) : matrices_.unpack();
 }
 
 }  // namespace jitquant::ops

@@ -3,6 +3,7 @@
 #include <torch/custom_class.h>
 
 #include "kernels/depthwise.h"
+#include "kernels/narrow_groups.h"
 #include "ops/conv_geometry.h"
 #include "ops/packed_weight.h"
 
@@ -35,15 +36,17 @@ class PackedConv : public torch::CustomClassHolder {
 
   bool isWinograd() const { return winograd_; }
   bool isDepthwise() const { return depthwise_.defined(); }
-  // Whether the weight suits kernels::convolveDepthwise3x3, which has a layout of its own.
+  // Whether the weight suits kernels::slideDepthwise, which has a layout of its own.
   bool slides() const { return sliding_.defined(); }
   kernels::DepthwiseWeights depthwiseWeights(bool forSliding) const;
+  bool hasNarrowGroups() const { return narrowGroups_.defined(); }
+  kernels::NarrowGroupWeights narrowGroupWeights() const;
   kernels::PackedMatrix matrix(int64_t group) const { return matrices_.matrix(columns_, group); }
 
  private:
   kernels::DepthwiseLayout depthwiseLayout(bool forSliding) const;
-  at::Tensor packDepthwise(const at::Tensor& values, bool forSliding) const;
-  at::Tensor unpackDepthwise() const;
+  kernels::NarrowGroupLayout narrowGroupLayout() const { return {columns(), layout_.taps, layout_.channels}; }
+  at::Tensor unpackDirect() const;
 
   ConvGeometry geometry_;
   WeightColumns columns_;
@@ -51,6 +54,7 @@ class PackedConv : public torch::CustomClassHolder {
   PackedMatrices matrices_;
   at::Tensor depthwise_;
   at::Tensor sliding_;
+  at::Tensor narrowGroups_;
   bool winograd_ = false;
 };
 

@@ -100,6 +100,37 @@ TEST_P(Conv, SlidingDepthwiseCoversEveryChannelTailStrideAndPadding) {
   }
 }
 
+TEST_P(Conv, SlidingDepthwiseTakesFiveByFive) {
+  for (const int channels : {1, 7, 32, 47, 64, 72, 130}) {
+    for (const int stride : {1, 2}) {
+      ConvTester{.batch = 2,
+                 .height = 3 + channels % 9,
+                 .width = 3 + channels % 5,
+                 .outputs = channels,
+                 .kernel = 5,
+                 .stride = stride,
+                 .padding = channels % 4,
+                 .skippedPixels = channels % 2}
+          .testSliding(isa());
+    }
+  }
+}
+
+TEST_P(Conv, NarrowGroupsCoverEveryTailOfChannelsAndPixels) {
+  for (const int width : {4, 8, 16}) {
+    for (int groups = 1; groups <= 18; ++groups) {
+      ConvTester{.height = 2,
+                 .width = groups == 5 ? 41 : 1 + groups % 4,
+                 .inputs = width,
+                 .outputs = int64_t{groups} * width,
+                 .kernel = 1 + groups % 3,
+                 .stride = 1 + groups % 2,
+                 .skippedPixels = groups / 2 % 2}
+          .testNarrowGroups(isa());
+    }
+  }
+}
+
 TEST_P(Conv, SlidingDepthwiseWorksInBands) {
   ConvTester{.batch = 2, .height = 21, .width = 40, .outputs = 96, .kernel = 3, .padding = 1}.testSliding(
       isa());

@@ -2,18 +2,20 @@
 
 #include <functional>
 
+#include "kernels/narrow_groups.h"
+
 namespace jitquant::kernels {
 namespace {
 
 // Random operands of one layer, and its exact sums.
 class Layer {
  public:
-  // `slack` is how far the kernel may read past the input.
-  Layer(const ConvTester& shape, bool depthwise, int64_t slack)
+  // `slack` is how far the kernel may read past the input. Without groups, `groupChannels` is 0.
+  Layer(const ConvTester& shape, int64_t groupChannels, int64_t slack)
       : shape_(shape),
-        depthwise_(depthwise),
-        channels_(depthwise ? shape.outputs : shape.inputs),
-        length_((depthwise ? 1 : shape.inputs) * shape.kernel * shape.kernel),
+        groupChannels_(groupChannels),
+        channels_(groupChannels > 0 ? shape.outputs : shape.inputs),
+        length_((groupChannels > 0 ? groupChannels : shape.inputs) * shape.kernel * shape.kernel),
         input_(shape.batch * inputSize(shape.height) * rowBytes() + slack, random_, 0, 255),
         weights_(shape.outputs * length_, random_, -128, 127),
         scales_(paddedColumns(), random_, 50, 150, 1e-4F / std::sqrt(static_cast<float>(length_))),
@@ -80,8 +82,8 @@ class Layer {
       const int64_t y = row % shape_.height * shape_.stride + i % taps / shape_.kernel - shape_.padding;
       const int64_t x = pixel % shape_.width * shape_.stride + i % shape_.kernel - shape_.padding;
       if (y < 0 || y >= height || x < 0 || x >= inputSize(shape_.width)) continue;
-      const int64_t index =
-          (row / shape_.height * height + y) * rowBytes() + x * channels_ + (depthwise_ ? c : i / taps);
+      const int64_t index = (row / shape_.height * height + y) * rowBytes() + x * channels_ +
+                            (groupChannels_ > 0 ? c - c % groupChannels_ : 0) + i / taps;
       sum += int64_t{input_[index] - shape_.inputZeroPoint} * (column(c)[i] - zeroPoint(c));
     }
     return static_cast<float>(sum);
@@ -89,7 +91,7 @@ class Layer {
 
   std::mt19937 random_{1};
   ConvTester shape_;
-  bool depthwise_;
+  int64_t groupChannels_;
   int64_t channels_;
   int64_t length_;
   GuardedBuffer<uint8_t> input_;
@@ -104,7 +106,7 @@ class Layer {
 
 void ConvTester::testDense(Isa isa) const {
   const DepthLayout layout{inputs, kernel * kernel, kernel};
-  Layer layer(*this, false, layout.segmentDepth() - kernel * inputs);
+  Layer layer(*this, 0, layout.segmentDepth() - kernel * inputs);
   const GuardedBuffer<int8_t> packed(roundUp(outputs, kBlockColumns) * layout.depth());
   std::vector<int8_t> line(layout.depth());
   for (int64_t c = 0; c < outputs; ++c)
@@ -115,7 +117,7 @@ void ConvTester::testDense(Isa isa) const {
 }
 
 void ConvTester::testDepthwise(Isa isa) const {
-  Layer layer(*this, true, 0);
+  Layer layer(*this, 1, 0);
   const DepthwiseLayout layout{outputs, kernel * kernel};
   const GuardedBuffer<int8_t> packed(layout.bytes());
   for (int64_t c = 0; c < outputs; ++c) {
@@ -126,13 +128,25 @@ void ConvTester::testDepthwise(Isa isa) const {
   });
 }
 
-void ConvTester::testSliding(Isa isa) const {
-  Layer layer(*this, true, 0);
-  const DepthwiseLayout layout{outputs, 9, 3};
+void ConvTester::testNarrowGroups(Isa isa) const {
+  Layer layer(*this, inputs, 0);
+  const NarrowGroupLayout layout{outputs, kernel * kernel, inputs};
   const GuardedBuffer<int8_t> packed(layout.bytes());
   for (int64_t c = 0; c < outputs; ++c) {
-    for (int64_t tap = 0; tap < 9; ++tap)
-      packed[layout.index(c, tap % 3 * 3 + tap / 3)] = layer.column(c)[tap];
+    for (int64_t i = 0; i < layout.columnLength(); ++i) packed[layout.index(c, i)] = layer.column(c)[i];
+  }
+  layer.check(1, skippedPixels, [&](const ConvArgs& args) {
+    JITQUANT_DISPATCH(isa, convolveNarrowGroups)(args, {layer.parameters(), packed.data(), layout});
+  });
+}
+
+void ConvTester::testSliding(Isa isa) const {
+  Layer layer(*this, 1, 0);
+  const DepthwiseLayout layout{outputs, kernel * roundUp(kernel, 4)};
+  const GuardedBuffer<int8_t> packed(layout.bytes());
+  for (int64_t c = 0; c < outputs; ++c) {
+    for (int64_t tap = 0; tap < kernel * kernel; ++tap)
+      packed[layout.index(c, tap % kernel * roundUp(kernel, 4) + tap / kernel)] = layer.column(c)[tap];
   }
   layer.check(1, skippedPixels * width, [&](const ConvArgs& args) {
     const SlidingDepthwiseArgs sliding{layer.input(),
@@ -142,8 +156,9 @@ void ConvTester::testSliding(Isa isa) const {
                                        inputZeroPoint,
                                        skippedPixels,
                                        batch * height,
-                                       args.epilogue};
-    JITQUANT_DISPATCH(isa, convolveDepthwise3x3)(sliding, {layer.parameters(), packed.data(), layout});
+                                       args.epilogue,
+                                       kernel};
+    JITQUANT_DISPATCH(isa, slideDepthwise)(sliding, {layer.parameters(), packed.data(), layout});
   });
 }
 

@@ -28,6 +28,7 @@ struct ConvTester {
 
   void testDense(Isa isa) const;
   void testDepthwise(Isa isa) const;
+  void testNarrowGroups(Isa isa) const;  // of `inputs` channels each
   void testSliding(Isa isa) const;
 };
 

@@ -97,14 +97,19 @@ def test_skipping_rows_of_zero_padding_changes_nothing(groups, stride, dilation,
     check_layer(data, ops.conv2d, x, quantization, packed, exact)
 
 
-@given(channel_counts, per_axis(2, 1, 2), per_axis(2, 1, 3), per_axis(2, 1, 12), quantizations(), st.data())
-def test_3x3_depthwise_matches_float64(channels, stride, padding, size, quantization, data):
-    weight = symmetric_weight(channels, 1, 3, 3)
-    x = data.draw(activations((2, channels, *size)))
-    exact = functional.conv2d(quantization.real(x), *weight.real(), stride, padding, 1, channels)
-    check_layer(
-        data, ops.conv2d, x, quantization, ops.conv2d_prepack(*weight, stride, padding, 1, channels), exact
-    )
+@pytest.mark.parametrize(("kernel", "width"), [(3, 1), (5, 1), (3, 4), (1, 8), (3, 16)])
+@settings(max_examples=25)
+@given(channel_counts, per_axis(2, 1, 2), per_axis(2, 0, 3), per_axis(2, 0, 11), quantizations(), st.data())
+def test_symmetric_narrow_groups_match_float64(
+    kernel, width, groups, stride, padding, extra, quantization, data
+):
+    weight = symmetric_weight(groups * width, width, kernel, kernel)
+    size = [max(kernel - 2 * p, 1) + e for p, e in zip(padding, extra, strict=True)]
+    x = data.draw(activations((2, groups * width, *size)))
+    exact = functional.conv2d(quantization.real(x), *weight.real(), stride, padding, 1, groups)
+    packed = ops.conv2d_prepack(*weight, stride, padding, 1, groups)
+    weight.assert_unpacked_as(ops.conv2d_unpack(packed))
+    check_layer(data, ops.conv2d, x, quantization, packed, exact)
 
 
 @pytest.mark.parametrize(
@@ -114,6 +119,7 @@ def test_3x3_depthwise_matches_float64(channels, stride, padding, size, quantiza
         ((3, 40, 70, 90), (8, 40, 3, 3), 1),
         ((2, 40, 70, 90), (40, 1, 3, 3), 40),
         ((2, 40, 70, 90), (40, 1, 5, 5), 40),
+        ((2, 40, 70, 90), (40, 4, 3, 3), 10),
         ((1, 256, 5, 5), (300, 256, 3, 3), 1),
     ],
 )

@@ -138,67 +138,69 @@ void convolveWindows(const ConvArgs args, const DepthwiseWeights weights) {
   }
 }
 
-// Three input rows at one step of channels. A row of padding is one vector with a stride of zero.
-struct RowTriple {
-  const uint8_t* rows[3];
-  int64_t strides[3];
+// The input rows of a window at one step of channels. A row of padding is one vector with a stride of zero.
+template <int kSize>
+struct WindowRows {
+  const uint8_t* rows[kSize];
+  int64_t strides[kSize];
 };
 
 // A plain epilogue writes to `output`, and any other to `staged`.
-template <int kStride, bool kWhole, bool kPlain = true>
-JITQUANT_INLINE void slideAlongRow(const RowTriple triple, const SlidingDepthwiseArgs::Axis width, U8 padding,
-                                   const Quads (&weights)[3], const ChannelStep& step,
-                                   const PlainRounder& round, uint8_t* output, int64_t outputStride,
-                                   int partialCount, StagedWriter* staged = nullptr) {
+template <int kStride, bool kWhole, bool kPlain = true, int kSize, int kGroups>
+JITQUANT_INLINE void slideAlongRow(const WindowRows<kSize> input, const SlidingDepthwiseArgs::Axis width,
+                                   U8 padding, const Quads (&weights)[kSize][kGroups],
+                                   const ChannelStep& step, const PlainRounder& round, uint8_t* output,
+                                   int64_t outputStride, int partialCount, StagedWriter* staged = nullptr) {
   const int count = kWhole ? kChannels : partialCount;
-  const auto column = [&](int64_t x) __attribute__((always_inline)) {
-    U8 taps[] = {padding, padding, padding};
-    if (static_cast<uint64_t>(x) < static_cast<uint64_t>(width.input)) [[likely]] {
-      JITQUANT_UNROLL for (int i = 0; i < 3; ++i) taps[i] =
-          loadPartial(triple.rows[i] + x * triple.strides[i], count);
-    }
-    return interleave(taps[0], taps[1], taps[2], taps[1]);
-  };
-  // `current` lacks only the window's last kStride columns, and `next` is the window after it.
+  // The sums of the current window and of those after it that overlap it.
+  constexpr int kOpen = divideUp(kSize, kStride);
+  Quads sums[kOpen];
+  JITQUANT_UNROLL for (Quads& window : sums) window = step.initialSums;
   int64_t x = -width.padding;
-  Quads current = step.initialSums;
-  Quads next = step.initialSums;
-  accumulate(current, column(x++), weights[0]);
-  if constexpr (kStride == 1) {
-    const Quads taps = column(x++);
-    accumulate(current, taps, weights[1]);
-    accumulate(next, taps, weights[0]);
-  }
+  const auto addColumn = [&](int place) __attribute__((always_inline)) {
+    U8 taps[kSize];
+    JITQUANT_UNROLL for (U8& tap : taps) tap = padding;
+    if (static_cast<uint64_t>(x) < static_cast<uint64_t>(width.input)) [[likely]] {
+      JITQUANT_UNROLL for (int i = 0; i < kSize; ++i) taps[i] =
+          loadPartial(input.rows[i] + x * input.strides[i], count);
+    }
+    ++x;
+    JITQUANT_UNROLL for (int group = 0; group < kGroups; ++group) {
+      // A tap past the last has no weight, so any will do.
+      const auto tap = [&](int i)
+                           __attribute__((always_inline)) { return taps[atMost(4 * group + i, kSize - 1)]; };
+      const Quads quads = interleave(tap(0), tap(1), tap(2), tap(3));
+      JITQUANT_UNROLL for (int window = 0; window < kOpen; ++window) {
+        if (place >= window * kStride)
+          accumulate(sums[window], quads, weights[place - window * kStride][group]);
+      }
+    }
+  };
+  JITQUANT_UNROLL for (int place = 0; place < kSize - kStride; ++place) addColumn(place);
   for (int64_t i = 0; i < width.output; ++i, output += outputStride) {
-    if constexpr (kStride == 2) accumulate(current, column(x++), weights[1]);
-    const Quads taps = column(x++);
-    accumulate(current, taps, weights[2]);
+    JITQUANT_UNROLL for (int place = kSize - kStride; place < kSize; ++place) addColumn(place);
     F32 values[4];
-    step.scale(current, values);
+    step.scale(sums[0], values);
     if constexpr (kPlain) {
       storePartial(output, round.inBlocks(values), count);
     } else {
       fromBlocks(values);
       staged->push(values);
     }
-    if constexpr (kStride == 1) {
-      current = next;
-      accumulate(current, taps, weights[1]);
-    }
-    Quads& started = kStride == 1 ? next : current;
-    started = step.initialSums;
-    accumulate(started, taps, weights[0]);
+    JITQUANT_UNROLL for (int window = 1; window < kOpen; ++window) sums[window - 1] = sums[window];
+    sums[kOpen - 1] = step.initialSums;
   }
 }
 
-template <int kStride>
+template <int kSize, int kStride>
 void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& weights) {
   // Rows are taken in bands that stay in cache from one step of channels to the next.
   constexpr int64_t kBandBytes = 32 << 10;
   const PlainRounder round(args.epilogue.plain ? args.epilogue : Epilogue{.low = 0, .high = 0});
   const int64_t channels = weights.layout.channels;
   const int64_t rowBytes = args.width.input * channels;
-  const int64_t bandRows = divideUp(kBandBytes, rowBytes * args.height.stride);
+  const int64_t bandRows =
+      atLeast<int64_t>(divideUp(kBandBytes, rowBytes * args.height.stride), kSize > 3 ? kSize + 2 : 1);
   const U8 padding = static_cast<uint8_t>(args.inputZeroPoint) - U8{};
   uint8_t paddingRow[kChannels];
   store(paddingRow, padding);
@@ -211,29 +213,31 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
       const int count = stepCount(channels - channel, kChannels);
       const ChannelStep step(args.epilogue, weights, channel, args.inputScale, args.inputZeroPoint);
       const int8_t* plane = weights.weights + channel;
-      Quads columns[3];
-      JITQUANT_UNROLL for (Quads& column : columns) column = nextGroup(plane, weights.layout.planeBytes());
+      Quads columns[kSize][divideUp(kSize, 4)];
+      JITQUANT_UNROLL for (auto& column : columns) {
+        JITQUANT_UNROLL for (Quads& group : column) group = nextGroup(plane, weights.layout.planeBytes());
+      }
       StagedWriter staged(args.epilogue,
                           {band * args.width.output * channels + channel, channels, count, channel});
       for (int64_t row = 0; row < rows; ++row) {
-        RowTriple triple;
-        JITQUANT_UNROLL for (int i = 0; i < 3; ++i) {
+        WindowRows<kSize> input;
+        JITQUANT_UNROLL for (int i = 0; i < kSize; ++i) {
           const int64_t y = (firstY + row) * args.height.stride - args.height.padding + i;
           const bool inside = y >= 0 && y < args.height.input;
-          triple.rows[i] = inside ? image + y * rowBytes + channel : paddingRow;
-          triple.strides[i] = inside ? channels : 0;
+          input.rows[i] = inside ? image + y * rowBytes + channel : paddingRow;
+          input.strides[i] = inside ? channels : 0;
         }
         if (!args.epilogue.plain) {
-          slideAlongRow<kStride, false, false>(triple, args.width, padding, columns, step, round, nullptr, 0,
+          slideAlongRow<kStride, false, false>(input, args.width, padding, columns, step, round, nullptr, 0,
                                                count, &staged);
           continue;
         }
         uint8_t* output = args.epilogue.bytes + (band + row) * args.width.output * channels + channel;
-        if (count == kChannels) {
-          slideAlongRow<kStride, true>(triple, args.width, padding, columns, step, round, output, channels,
+        if (kSize == 3 && count == kChannels) {
+          slideAlongRow<kStride, true>(input, args.width, padding, columns, step, round, output, channels,
                                        count);
         } else {
-          slideAlongRow<kStride, false>(triple, args.width, padding, columns, step, round, output, channels,
+          slideAlongRow<kStride, false>(input, args.width, padding, columns, step, round, output, channels,
                                         count);
         }
       }
@@ -250,8 +254,10 @@ void convolveDepthwise<kIsa>(const ConvArgs& args, const DepthwiseWeights& weigh
 }
 
 template <>
-void convolveDepthwise3x3<kIsa>(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights) {
-  (args.width.stride == 1 ? slideAlongRows<1> : slideAlongRows<2>)(args, weights);
+void slideDepthwise<kIsa>(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights) {
+  if (args.size == 3)
+    return (args.width.stride == 1 ? slideAlongRows<3, 1> : slideAlongRows<3, 2>)(args, weights);
+  (args.width.stride == 1 ? slideAlongRows<5, 1> : slideAlongRows<5, 2>)(args, weights);
 }
 
 template <>
