@@ -112,16 +112,18 @@ class ChannelRanges(nn.Module):
         self.spatial_dims = list(range(-spatial_dims, 0))
         self.extremes = self.pending = torch.zeros(2, 2, 1)
         self.images = self.pending_images = 0
+        self.has_varied = self.pending_varied = False
 
     @torch.jit.export
     def begin(self) -> None:
-        self.pending, self.pending_images = self.extremes, self.images
+        self.pending, self.pending_images, self.pending_varied = self.extremes, self.images, self.has_varied
 
     def forward(self, x: Tensor) -> Tensor:
         by_image = torch.stack([-x.amin(self.spatial_dims), x.amax(self.spatial_dims)], -2)
         by_image = by_image.reshape(-1, 2, by_image.size(-1))
         half = (torch.arange(len(by_image)) + self.pending_images) % 2
         self.pending_images += len(by_image)
+        self.pending_varied = self.pending_varied or bool(by_image.amax([0, 2]).sum() > 0)
         extremes = torch.stack([(by_image * (half == i)[:, None, None]).amax(0) for i in range(2)])
         # With the wrong number of channels, the layer itself is about to raise.
         if self.pending.size(2) in [1, extremes.size(2)]:
@@ -130,7 +132,7 @@ class ChannelRanges(nn.Module):
 
     @torch.jit.export
     def commit(self) -> None:
-        self.extremes, self.images = self.pending, self.pending_images
+        self.extremes, self.images, self.has_varied = self.pending, self.pending_images, self.pending_varied
 
 
 class LayerObserver(nn.Module):
@@ -144,6 +146,9 @@ class LayerObserver(nn.Module):
         self.embedding_bits, self.embeddings_only = qconfig.embedding_bits, qconfig.embeddings_only
         self.activations: str = qconfig.activations
         self.needs_calibration = qconfig.needs_calibration
+        # Dynamic scales cost a linear layer almost nothing, and hold for inputs unlike those of calibration.
+        # The pass that inserts observers reads this.
+        self.may_be_static = op != "linear" or qconfig.activations == "static"
         self.has_own_scales = qconfig.activation is None and qconfig.weight is None
         self.weight_observer = _plain_observer(qconfig.weight()) if qconfig.weight else None
         self.takes_sample = self.has_own_scales and (op == "linear" or bool(window))

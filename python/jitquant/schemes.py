@@ -3,6 +3,7 @@
 import collections
 import json
 import math
+import warnings
 from collections.abc import Hashable
 
 import torch
@@ -209,16 +210,31 @@ def _choose_winograd(convolutions: list[Int8Layer]) -> None:
         convolutions[index].is_winograd = True
 
 
+def _had_constant_input(layers: list[_C.Layer]) -> bool:
+    """Dummy data, such as zeros, says nothing of the range at any depth."""
+    seen = (layer.observer.channels for layer in layers if layer.observer.channels.images)
+    first = next(seen, None)
+    if first is None or first.has_varied:
+        return False
+    warnings.warn(
+        "the calibration data is constant, so it gives no useful scales. Use real inputs.", stacklevel=1
+    )
+    return True
+
+
 def choose_layers(layers: list[_C.Layer], equalize: bool = True) -> list[_C.LayerChoice]:
     sharing: dict[Hashable, list[int]] = collections.defaultdict(list)
     for index, layer in enumerate(layers):
         sharing[_identity(layer)].append(index)
 
+    is_uninformed = _had_constant_input(layers)
     choices: dict[int, _C.LayerChoice] = {}
     int8: dict[int, Int8Layer] = {}
     for first, *others in sharing.values():
         if reason := _why_float(layers[first]):
             choices[first] = _C.LayerChoice(_C.Scheme.FLOAT, reason)
+        elif is_uninformed and layers[first].input and layers[first].observer.activations == "auto":
+            choices[first] = _C.LayerChoice(_C.Scheme.FLOAT, "the calibration data was constant")
         elif layers[first].observer.is_fp16:
             choices[first] = _fp16_choice(layers[first])
         else:

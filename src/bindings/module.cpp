@@ -10,9 +10,9 @@ using namespace jitquant::passes;
 PYBIND11_MODULE(_C, module) {
   module.doc() = "jitquant's graph passes. See src/passes/pipeline.h and policy.h.";
 
-  py::register_local_exception_translator([](std::exception_ptr error) {  // NOLINT(performance-*)
+  py::register_local_exception_translator([](std::exception_ptr error) {
     try {
-      std::rethrow_exception(error);
+      std::rethrow_exception(std::move(error));
     } catch (const c10::ValueError& cause) {
       PyErr_SetString(PyExc_ValueError, cause.what_without_backtrace());
     } catch (const c10::Error& cause) {

@@ -1,3 +1,8 @@
+#include <torch/csrc/jit/ir/constants.h>
+
+#include <algorithm>
+#include <regex>
+
 #include "passes/op_table.h"
 #include "passes/passes.h"
 #include "passes/stored_values.h"
@@ -16,6 +21,8 @@ class LinearRewriter {
       if (const auto matrix = storedMatrix(node->input(1))) {
         takeBias(replaceWithLinear(node, node->input(0), node->input(1), IValue()), *matrix, 1);
       }
+    } else if (node->kind() == aten::einsum) {
+      rewriteEinsum(node);
     } else if (node->kind() == aten::linear && node->input(2)->mustBeNone()) {
       if (const auto weight = storedMatrix(node->input(1))) takeBias(node, *weight, 0);
     }
@@ -41,6 +48,30 @@ class LinearRewriter {
   static Node* replaceWithLinear(Node* node, Value* input, Value* matrix, const NamedValue& bias) {
     Node* weight = node->owningGraph()->create(aten::t, {matrix})->insertBefore(node);
     return replaceNode(node, "aten::linear", {input, weight->output(), bias});
+  }
+
+  // Forms such as "bti,oi->bto" and "...i,io->...o".
+  void rewriteEinsum(Node* node) {
+    static const std::regex kDense(R"(((?:\.\.\.)?\w*)(\w),(?:(\w)\2|\2(\w))->\1(\w))");
+    std::string equation = torch::jit::constant_as<std::string>(node->input(0)).value_or("");
+    std::erase(equation, ' ');
+    Node* operands = node->input(1)->node();
+    std::smatch parts;
+    if (operands->kind() != prim::ListConstruct || soleUser(operands->output()) != node ||
+        !std::regex_match(equation, parts, kDense) || !storedMatrix(operands->input(1))) {
+      return;
+    }
+    const bool isOutputFirst = parts[3].matched;
+    const std::string letters = parts.str(1) + parts.str(2) + parts.str(5);
+    const auto isRepeated = [&](char letter) {
+      return letter != '.' && std::ranges::count(letters, letter) > 1;
+    };
+    if (parts.str(isOutputFirst ? 3 : 4) != parts.str(5) || std::ranges::any_of(letters, isRepeated)) return;
+    if (isOutputFirst) {
+      replaceNode(node, "aten::linear", {operands->input(0), operands->input(1)});
+    } else {
+      replaceWithLinear(node, operands->input(0), operands->input(1), IValue());
+    }
   }
 
   void rewriteAddmm(Node* node) {

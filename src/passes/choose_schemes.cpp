@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "passes/input_sources.h"
 #include "passes/layer_notes.h"
@@ -167,6 +168,15 @@ class Layers {
   std::unordered_map<const Node*, size_t> indices_;
 };
 
+// A product with a stored weight that has no record. It stays as it is, but users should hear of it.
+bool isUncoveredLayer(Node* node) {
+  static const std::set<std::string> kProducts{
+      "addmm",     "baddbmm",     "bilinear",    "bmm",      "einsum",        "matmul",
+      "mm",        "mv",          "rnn_relu",    "rnn_tanh", "rnn_relu_cell", "rnn_tanh_cell",
+      "tensordot", "convolution", "_convolution"};
+  return kProducts.contains(node->kind().toUnqualString()) && constantBytes(node) > 0;
+}
+
 }  // namespace
 
 void chooseSchemes(Module& module, const Module& observers, const Chooser& chooser) {
@@ -179,6 +189,8 @@ void chooseSchemes(Module& module, const Module& observers, const Chooser& choos
 
   LayerNotes notes;
   for (Node* node : nodes) {
+    if (isUncoveredLayer(node))
+      addLayerNotes(notes, node, "no kernel covers this form of it", constantBytes(node), {});
     if (!hasWeights(node)) continue;
     setScheme(node, Scheme::Float);
     const size_t floatBytes = constantBytes(node);

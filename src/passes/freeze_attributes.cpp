@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "passes/fresh_results.h"
 #include "passes/mutable_attributes.h"
 #include "passes/passes.h"
 
@@ -69,12 +70,24 @@ bool isParameter(const Attribute& attribute) {
 
 // Code that was not inlined may change the state of an escaping module, but not its parameters.
 void foldAttributes(const Module& module, const GraphPtr& graph, const Paths& live, const Paths& escaping) {
+  std::vector<std::pair<Node*, IValue>> fixed;
+  std::unordered_set<const Value*> variable;
   for (Node* node : allNodes(graph)) {
     const auto attribute = node->kind() == prim::GetAttr ? findAttribute(module, node) : std::nullopt;
-    if (!attribute || attribute->value().isObject() || isWithin(live, attribute->path())) continue;
-    if (isWithin(escaping, attribute->path()) && !isParameter(*attribute)) continue;
+    if (!attribute || attribute->value().isModule()) continue;
+    const std::string path = attribute->path();
+    if (attribute->value().isObject() || isWithin(live, path) ||
+        (isWithin(escaping, path) && !isParameter(*attribute))) {
+      variable.insert(node->output());
+    } else {
+      fixed.emplace_back(node, attribute->value());
+    }
+  }
+  const auto unfoldable = sourcesOfFreshResults(graph, std::move(variable));
+  for (const auto& [node, value] : fixed) {
+    if (unfoldable.contains(node)) continue;
     const WithInsertPoint guard(node);
-    if (const auto constant = torch::jit::tryInsertConstant(*graph, attribute->value())) {
+    if (const auto constant = torch::jit::tryInsertConstant(*graph, value)) {
       node->output()->replaceAllUsesWith(*constant);
     }
   }

@@ -1,3 +1,4 @@
+#include "passes/deep_copy.h"
 #include "passes/mutable_attributes.h"
 #include "passes/passes.h"
 
@@ -5,12 +6,11 @@ namespace jitquant::passes {
 
 void saveInitialState(Module& module) {
   Module state("jitquant.InitialState");
-  IValue::HashIdentityIValueMap copies;  // keeps attributes that are one tensor so
   for (const Attribute& attribute : mutableAttributes(module)) {
     state.register_attribute(attribute.path(), attribute.owner.module.type()->getAttribute(attribute.name),
-                             attribute.value().deepcopy(copies));
+                             attribute.value());
   }
-  module.register_module(kInitialState, state);
+  module.register_module(kInitialState, deepCopy(state._ivalue()).toModule());
 }
 
 void restoreInitialState(const Module& module) {

@@ -117,7 +117,9 @@ class GraphObserver {
       });
       if (!name) continue;
       layers.emplace_back(node, *name);
-      setScheme(node, factory_.activationKey(path) ? Scheme::Static : Scheme::Dynamic);
+      const bool mayBeStatic =
+          observers_.holder().attr(*name).toModule().attr("may_be_static", true).toBool();
+      setScheme(node, mayBeStatic && factory_.activationKey(path) ? Scheme::Static : Scheme::Dynamic);
     }
     return layers;
   }
@@ -125,7 +127,7 @@ class GraphObserver {
   void observeOperands(const Pattern& pattern) {
     const std::string path = pathOf(pattern.head);
     const auto settings = factory_.activationKey(path);
-    if (!settings) return;
+    if (!settings || schemeOf(pattern.head) == Scheme::Dynamic) return;
     for (const Use& use : pattern.operands()) {
       // The list before a cat has no origin of its own.
       const Use site = use.user->kind().is_prim() ? Use(pattern.head, use.offset) : use;

@@ -9,6 +9,7 @@ namespace jitquant::passes {
 size_t constantBytes(const Node* layer) {
   size_t bytes = 0;
   for (const Value* input : layer->inputs()) {
+    if (input->node()->kind() == prim::ListConstruct) bytes += constantBytes(input->node());
     torch::jit::toIValue(input).value_or(IValue()).visit([&](const IValue& part) {
       if (part.isTensor() && part.toTensor().layout() == at::kStrided) bytes += part.toTensor().nbytes();
       return false;

@@ -3,6 +3,8 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/jit/api/function_impl.h>
 
+#include "passes/deep_copy.h"
+
 namespace jitquant::passes {
 namespace {
 
@@ -58,7 +60,7 @@ void copyMethods(const Module& source, Module& target) {
 
 Module privateCopy(const Module& module) {
   const c10::NoGradGuard noGrad;
-  const Module values = module.deepcopy();
+  const Module values = deepCopy(module._ivalue()).toModule();
   Module copy = emptyModuleLike(module);
   for (const auto& attribute : values.named_attributes(/*recurse=*/false)) {
     copyAttribute(module, copy, attribute.name, attribute.value);

@@ -10,17 +10,27 @@ namespace {
 
 bool isObject(const Value* value) { return value->type()->kind() == c10::TypeKind::ClassType; }
 
+// The schemas of these norms do not say that they write to their running mean and variance.
+bool updatesStatistics(const Use& use) {
+  return (use.user->kind() == aten::batch_norm || use.user->kind() == aten::instance_norm) &&
+         (use.offset == 3 || use.offset == 4) && constantNumber(use.user->input(5)) != 0.0;
+}
+
 class WriteAnalysis {
  public:
   // In frozen mode, attributes alias one another only if the graph makes them.
-  explicit WriteAnalysis(const GraphPtr& graph) : aliases_(graph, /*isFrozen=*/true) {}
+  explicit WriteAnalysis(const GraphPtr& graph) : aliases_(graph, /*isFrozen=*/true) {
+    for (Node* node : allNodes(graph)) {
+      if (node->kind() == prim::SetAttr) assigned_.push_back(node->input(1));
+    }
+  }
 
   bool mayChange(Value* value) const {
     if (!isTensor(value) && value->type()->containedTypes().empty() && !isObject(value)) return false;
     // The methods of an object are free to change it.
     if (isObject(value)) return true;
-    const auto isAssigned = [](const Use& use) { return use.user->kind() == prim::SetAttr; };
-    if (aliases_.hasWriters(value) || std::ranges::any_of(value->uses(), isAssigned)) return true;
+    if (aliases_.hasWriters(value) || aliases_.mayContainAlias(value, assigned_)) return true;
+    if (std::ranges::any_of(value->uses(), updatesStatistics)) return true;
     return !isTensor(value) &&
            std::ranges::any_of(value->uses(), [&](const Use& use) { return writesThrough(use); });
   }
@@ -44,6 +54,7 @@ class WriteAnalysis {
   }
 
   torch::jit::AliasDb aliases_;
+  std::vector<Value*> assigned_;
 };
 
 }  // namespace

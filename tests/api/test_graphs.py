@@ -301,3 +301,71 @@ def test_calibration_with_gradients_enabled_and_in_inference_mode():
         converted = jitquant.convert_jit(calibrated(model, x))
         assert torch.equal(converted(x), want)
     assert torch.equal(converted(x), want)
+
+
+def test_a_returned_initial_state_is_new_each_time():
+    class Stream(Parts):
+        def forward(self, x, state):
+            state += self.layer(x)
+            return state
+
+        @torch.jit.export
+        def start(self):
+            return torch.zeros(self.size, 16), [self.first.clone()[:]]
+
+    converted, x = (
+        quantized(Stream(layer=dense(), size=32, first=torch.zeros(32, 16)), (rows(), rows())),
+        rows(),
+    )
+    for _ in range(4):
+        zeros, (cloned,) = converted.start()
+        assert not zeros.any() and not cloned.any()
+        converted(x, zeros), converted(x, cloned)
+
+
+class WritesThroughAView(Parts):
+    def forward(self, x):
+        self.corner.add_(x[:2])
+        return self.layer(self.state * 2)
+
+
+class WritesThroughAnAssignedAlias(Parts):
+    def forward(self, x):
+        self.corner = self.state.view(32, 16)
+        self.corner.add_(x)
+        return self.layer(self.state * 2)
+
+
+class UpdatesStatistics(Parts):
+    def forward(self, x):
+        return self.layer(F.batch_norm(x + 3, self.mean, self.variance, training=True) - self.mean * 2)
+
+
+@pytest.mark.parametrize("kind", [WritesThroughAView, WritesThroughAnAssignedAlias, UpdatesStatistics])
+def test_state_that_changes_indirectly(kind):
+    state, x = torch.zeros(32, 16), rows()
+    model = compiled(
+        kind(layer=dense(), state=state, corner=state[:2], mean=torch.zeros(16), variance=torch.ones(16))
+    )
+    converted = reloaded(jitquant.quantize_dynamic_jit(model, {"": jitquant.default_dynamic_qconfig}))
+    for _ in range(3):
+        assert_same_behaviour(model, converted, x)
+
+
+def test_dense_einsums_are_quantized_and_other_products_are_reported(check):
+    class Model(Parts):
+        def forward(self, x):
+            y = torch.einsum("...i,io->...o", torch.einsum("bi, oi -> bo", x, self.w), self.w)
+            return torch.einsum("bi,bi->b", y[:16], self.w), self.rnn(y)[0]
+
+    converted = check(Model(w=nn.Parameter(torch.randn(16, 16) / 4), rnn=nn.RNN(16, 4)), rows())
+    left = [layer["op"] for layer in converted._jitquant_layers if layer["scheme"] == "float"]
+    assert set(left) == {"einsum", "rnn_tanh"} and ops(converted).count("aten::einsum") == 1
+
+
+def test_dummy_calibration_data_does_no_harm_by_default():
+    model, x = nn.Sequential(conv(), nn.ReLU(), conv(), nn.Linear(8, 8)), images()
+    with pytest.warns(UserWarning, match="calibration data is constant"):
+        converted = quantized(model, torch.ones_like(x), qconfigs={"": jitquant.default_qconfig})
+    assert list(schemes(converted).values()) == ["float", "float", "dynamic"]
+    assert_same_behaviour(model, converted, 10 * x)

@@ -95,7 +95,7 @@ JITQUANT_INLINE RowParams chooseParams(const Range& range) {
 }
 
 JITQUANT_INLINE void writeLevels(const float* values, int64_t features, RowParams params, uint8_t* output) {
-  if (params.scale != params.scale) {
+  if (__builtin_isnan(params.scale)) {
     std::memset(output, 0, features);
     return;
   }
