@@ -106,7 +106,8 @@ class LayoutTracker {
     if (orders_.contains(first)) {
       const Order order = orders_.at(first);
       const bool agree = orders_.contains(second) && orders_.at(second).dims == order.dims;
-      if (agree || constantTensor(second) || fused != fusedAdds_.end()) return order;
+      const bool mayAsk = fused == fusedAdds_.end() || (fused->second && orders_.contains(second));
+      if (agree || constantTensor(second) || !mayAsk) return order;
       return merged(insertOp(*graph_, "jitquant::significant_order", {first, order.dims}), dimsOf(second));
     }
     if (orders_.contains(second)) return merged(dimsOf(first), dimsOf(second));
