@@ -13,8 +13,10 @@ from .equalization import with_input_gains
 from .fitting import MIN_ROWS, Rounding, Trials
 from .scales import MIN_SCALE, range_params
 
-# Each channel keeps this much room beyond its extremes, unless it would pass those of the whole tensor.
-HEADROOM = 1.25
+# A channel that passes its calibrated range saturates. How far it may go shows in the ratio between its
+# extremes in the two halves of the data. Each channel gets room for its own ratio, or for this quantile
+# of all the layer's, but never beyond the range of the whole tensor.
+QUANTILE = 0.9
 MAX_GAIN = 64
 # A quiet channel may lie mostly below zero, where the tensor as a whole needs few levels.
 ZERO_POINTS = (16, 32, 64, 96, 128)
@@ -50,11 +52,20 @@ def may_be_dynamic(layer: _C.Layer) -> bool:
     return has_one_group and max(kernel + stride) == 1 and max(padding) == 0
 
 
-def _with_zero_point(extremes: Tensor, zero_point: int, columns: int) -> Rounding:
-    reach = torch.minimum(extremes * HEADROOM, extremes.amax(1, keepdim=True))
+def _reach(extremes: Tensor) -> Tensor:
+    """The range to cover, as [(-low, high), channel]. `extremes` are `ChannelRanges`."""
+    lesser, greater = extremes.amax(1).aminmax(dim=0)
+    ratios = (greater / lesser).nan_to_num(1).clamp(1, MAX_GAIN)
+    room = ratios.clamp_min(ratios.quantile(QUANTILE))
+    seen = extremes.amax(0).clamp_min(0)
+    return torch.minimum(seen * room, seen.amax(1, keepdim=True))
+
+
+def _with_zero_point(reach: Tensor, zero_point: int, columns: int) -> Rounding:
     steps = (reach / torch.tensor([[max(zero_point, 1)], [max(255 - zero_point, 1)]])).amax(0)
     scale = steps.max().clamp_min(MIN_SCALE)
-    gains = (scale / steps).clamp(1, MAX_GAIN)
+    # Nothing is known of a channel that was always zero.
+    gains = (scale / steps.where(steps > 0, scale)).clamp(1, MAX_GAIN)
     return RoundingWithGains(_C.QParams(scale.item(), zero_point), gain=gains, columns=columns)
 
 
@@ -83,10 +94,10 @@ def static_rounding(layer: _C.Layer, matrix: Tensor, rows: Tensor) -> Rounding:
         layer.source in ("activation", "cat") or (is_depthwise and layer.producer is None)
     ):
         return plain
-    extremes = layer.observer.channels.extremes.amax(0).clamp_min(0)
-    zero_points = {layer.input.zero_point, *(ZERO_POINTS if extremes[0].max() > 0 else ())}
+    reach = _reach(layer.observer.channels.extremes)
+    zero_points = {layer.input.zero_point, *(ZERO_POINTS if reach[0].max() > 0 else ())}
     trials = Trials(matrix, rows)
-    candidates = [_with_zero_point(extremes, z, rows.size(1)) for z in sorted(zero_points)]
+    candidates = [_with_zero_point(reach, z, rows.size(1)) for z in sorted(zero_points)]
     error, best = min(((trials.error(rounding), rounding) for rounding in candidates), key=lambda x: x[0])
     share = FREE_SHARE if layer.source == "activation" else PAID_SHARE
     return best if error < share * trials.error(plain) else plain

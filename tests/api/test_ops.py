@@ -195,6 +195,18 @@ def test_a_small_part_of_a_cat_keeps_its_precision():
     assert_agrees(model(x), jitquant.convert_jit(calibrated(model, x))(x), min_db=30)
 
 
+@torch.no_grad()
+def test_gains_leave_room_for_what_a_short_calibration_missed():
+    model = nn.Sequential(
+        conv(32, 32, 1, groups=32, bias=False), nn.LeakyReLU(0.5), conv(32, 32, 1, groups=32, bias=False)
+    )
+    model[0].weight.fill_(1)
+    model[2].weight.fill_(1)
+    # Each image has a few loud channels, so four images show the range of only some.
+    x = torch.randn(64, 32, 6, 6) * torch.where(torch.rand(64, 32, 1, 1) < 0.1, 8, 1)
+    assert_agrees(model(x), jitquant.convert_jit(calibrated(model, x[:4]))(x), min_db=22)
+
+
 @pytest.mark.parametrize("qconfig", [STATIC, jitquant.default_qconfig], ids=["static", "default"])
 @torch.no_grad()
 def test_an_inverted_residual_block_with_uneven_channels(qconfig):
