@@ -53,8 +53,11 @@ struct SlidingDepthwiseArgs {
   int64_t rowBegin = 0;  // output rows, numbered through the whole batch
   int64_t rowEnd = 0;
   Epilogue epilogue;
-  int64_t size = 3;  // or 5
+  int64_t size = 3;  // odd, and at most largestSlidingWindow
 };
+
+template <Isa>
+int largestSlidingWindow();
 
 template <Isa>
 void slideDepthwise(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights);

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "kernels/winograd.h"
+#include "ops/active_isa.h"
 #include "ops/tensors.h"
 
 namespace jitquant::ops {
@@ -79,7 +80,9 @@ at::Tensor mergePhases(const at::Tensor& direct, const ConvGeometry& geometry) {
 bool isSlidingWindow(const ConvGeometry& geometry) {
   const ConvAxis height = geometry.directAxis(1);
   const ConvAxis width = geometry.directAxis(2);
-  return geometry.dims() == 2 && height.kernel == width.kernel && (width.kernel == 3 || width.kernel == 5) &&
+  return geometry.dims() == 2 && height.kernel == width.kernel && width.kernel % 2 == 1 &&
+         width.kernel >= 3 &&
+         width.kernel <= JITQUANT_DISPATCH(activeIsa(), kernels::largestSlidingWindow)() &&
          height.dilation == 1 && width.dilation == 1 && width.stride <= 2;
 }
 

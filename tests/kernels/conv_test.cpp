@@ -100,14 +100,15 @@ TEST_P(Conv, SlidingDepthwiseCoversEveryChannelTailStrideAndPadding) {
   }
 }
 
-TEST_P(Conv, SlidingDepthwiseTakesFiveByFive) {
+TEST_P(Conv, SlidingDepthwiseTakesLargerWindows) {
   for (const int channels : {1, 7, 32, 47, 64, 72, 130}) {
-    for (const int stride : {1, 2}) {
+    for (const auto& [kernel, stride] : {std::pair{5, 1}, {5, 2}, {7, 1}, {7, 2}}) {
+      if (kernel > JITQUANT_DISPATCH(isa(), largestSlidingWindow)()) GTEST_SKIP() << "too few registers";
       ConvTester{.batch = 2,
                  .height = 3 + channels % 9,
                  .width = 3 + channels % 5,
                  .outputs = channels,
-                 .kernel = 5,
+                 .kernel = kernel,
                  .stride = stride,
                  .padding = channels % 4,
                  .skippedPixels = channels % 2}

@@ -97,7 +97,7 @@ def test_skipping_rows_of_zero_padding_changes_nothing(groups, stride, dilation,
     check_layer(data, ops.conv2d, x, quantization, packed, exact)
 
 
-@pytest.mark.parametrize(("kernel", "width"), [(3, 1), (5, 1), (3, 4), (1, 8), (3, 16)])
+@pytest.mark.parametrize(("kernel", "width"), [(3, 1), (5, 1), (7, 1), (3, 4), (1, 8), (3, 16)])
 @settings(max_examples=25)
 @given(channel_counts, per_axis(2, 1, 2), per_axis(2, 0, 3), per_axis(2, 0, 11), quantizations(), st.data())
 def test_symmetric_narrow_groups_match_float64(

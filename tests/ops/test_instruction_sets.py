@@ -26,7 +26,7 @@ def digest_of_results():
         ops.quantize(x, 0.03, 128),
         ops.conv2d(x, 0.03, 128, ops.conv2d_prepack(*weight(70, 3, 7, 7), 2, 3), 0.2, 99),
     ]
-    for kernel, groups, zero_point in [(3, 70, 0), (5, 70, 3), (1, 1, 0), (3, 2, -7)]:
+    for kernel, groups, zero_point in [(3, 70, 0), (5, 70, 0), (5, 70, 3), (1, 1, 0), (3, 2, -7)]:
         packed = ops.conv2d_prepack(
             *weight(70, 70 // groups, kernel, kernel, zero_point=zero_point), 1, kernel // 2, 1, groups
         )
