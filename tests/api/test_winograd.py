@@ -55,6 +55,15 @@ def test_wide_layers_take_the_form_and_behave_as_before(no_budget):
         assert torch.equal(reloaded(converted)(x), converted(x))
 
 
+def test_an_activation_is_fused_into_it(no_budget):
+    model = nn.Sequential(conv(3, 128), nn.SiLU(), conv(128, 128), nn.SiLU(), conv(128, 128, groups=128))
+    x = images(16)
+    converted = quantized(model, x, qconfigs=DEFAULT)
+    assert winograd_paths(converted) == ["2"]
+    assert "silu" in jitquant.report(converted).layers[1].fused_ops
+    assert_same_behaviour(model, converted, x, min_db=30)
+
+
 def test_signed_input_and_uneven_padding(no_budget):
     model, x = nn.Sequential(conv(128, 100, padding=(0, 2))), images(16, 128)
     converted = quantized(model, x, qconfigs={"": jitquant.QConfig(activations="static", winograd=True)})
