@@ -1,17 +1,31 @@
 """Turns the batches that users have into calls of a model."""
 
+import copy
 import inspect
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import DataLoader
 
 from .torchscript import ScriptModule, method
 
 LABEL_KEYS = ("label", "labels")
+MIN_ROWS_TO_SPLIT = 4
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+
+
+def copied(model: nn.Module) -> nn.Module:
+    """weight_norm and prune keep computed weights as attributes, which deepcopy alone refuses."""
+    attributes = (value for module in model.modules() for value in vars(module).values())
+    computed = {id(x): x.detach().clone() for x in attributes if isinstance(x, Tensor) and not x.is_leaf}
+    return copy.deepcopy(model, computed)
 
 
 class Call(NamedTuple):
@@ -25,6 +39,15 @@ class Call(NamedTuple):
     def run(self, model: nn.Module) -> Any:
         args, kwargs = self.copy()
         return model(*args, **kwargs)
+
+    def halves(self) -> list["Call"]:
+        """Empty unless all its tensors have the same first dimension, and a few entries in it."""
+        lengths = {len(x) if x.dim() else 0 for x in tensors_in(tuple(self))}
+        if len(lengths) != 1 or min(lengths) < MIN_ROWS_TO_SPLIT:
+            return []
+        middle = (min(lengths) + 1) // 2
+        parts = slice(middle), slice(middle, None)
+        return [Call(*tree_map_only(Tensor, operator.itemgetter(part), tuple(self))) for part in parts]
 
 
 class Signature(NamedTuple):

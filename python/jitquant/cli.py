@@ -1,6 +1,7 @@
 """The `jitquant` command, for models that are saved TorchScript files."""
 
 import json
+import math
 import statistics
 import sys
 from collections.abc import Iterator
@@ -102,6 +103,8 @@ def quantize(
         raise click.UsageError("give --calibration DATA, or --dynamic or --fp16, which need none")
     if not calibration and min_sqnr is not None:
         raise click.UsageError("--min-sqnr needs --calibration DATA to measure on")
+    if min_sqnr is not None and math.isnan(min_sqnr):
+        raise click.UsageError("--min-sqnr must be a number of dB, not nan")
     _check_output(output, model, calibration)
     whole = qconfig.default_qconfig
     if dynamic or fp16:
@@ -201,11 +204,10 @@ def bench(
 def _one_line(error: Exception) -> str:
     """TorchScript puts a traceback first and the cause last. Other errors start with the cause."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-    return (
-        f"the model failed on these inputs: {lines[-1]}"
-        if "TorchScript interpreter" in lines[0]
-        else lines[0]
-    )
+    if "TorchScript interpreter" not in lines[0]:
+        return lines[0]
+    advice = ". Floats in DATA become float32, so save the model after .float()"
+    return f"the model failed on these inputs: {lines[-1]}{advice if 'double' in lines[-1].lower() else ''}"
 
 
 def main() -> None:

@@ -18,15 +18,18 @@ from .fidelity import Fidelity
 from .inspection import ConvertedLayer, converted_layers
 from .layer_errors import LayerErrors
 from .presentation import Bars, Presentable, Table
+from .reporting import labels, rows_of
 from .timing import latencies_ms, weight_latencies_ms
 from .torchscript import ScriptModule, save
+from .tracing import cause
 
 
 @dataclasses.dataclass
 class OutputComparison:
     name: str
-    sqnr_db: float
-    # The share of rows whose greatest element is in the same place. Only for matrices.
+    # None for integers and bools.
+    sqnr_db: float | None
+    # For those, the share that is equal. For a float matrix, the share of rows with the same top class.
     agreement: float | None
 
 
@@ -72,18 +75,21 @@ class Comparison(Presentable):
             ),
             Table(
                 "Outputs",
-                {"output": None, "SQNR in dB": ".1f", "same top class": ".1%"},
+                {"output": None, "SQNR in dB": ".1f", "same class": ".1%"},
                 [dataclasses.astuple(output) for output in self.outputs],
             ),
             Table(
                 "Layers",
                 {"layer": None, "op": None, "scheme": None, "own SQNR in dB": ".1f", "ms": ".3f"},
-                [dataclasses.astuple(layer) for layer in self.layers],
+                [
+                    (label, *dataclasses.astuple(layer)[1:])
+                    for label, layer in zip(labels(self.layers), self.layers, strict=True)
+                ],
             ),
         ]
 
     def _plots(self) -> list[Bars]:
-        paths = [layer.path for layer in self.layers]
+        paths = labels(self.layers)
         errors = [None if x.sqnr_db is None else 100 * 10 ** (-x.sqnr_db / 20) for x in self.layers]
         return [
             Bars("Own error, in % of the layer's output", paths, errors),
@@ -108,29 +114,37 @@ def _layer_latencies(model: ScriptModule, layers: list[ConvertedLayer], call: Ca
 def compare(float_model: nn.Module, quantized: ScriptModule, batches: Iterable[Any]) -> Comparison:
     """Run both models on `batches`, which are as for `quantize`. Latency is that of the first batch."""
     converted_layers(quantized)  # refuses a float model before any work is done
-    batch_calls = calls(float_model, batches)
+    original, batch_calls = compiled(float_model, calls(float_model, batches))
     first = next(batch_calls, None)
     if first is None:
         raise ValueError("batches is empty")
     first = first.copy()
     # Copies, since running a model may change its state.
-    original, quantized = copy.deepcopy(compiled(float_model, first)), copy.deepcopy(quantized)
+    original, quantized = copy.deepcopy(original), copy.deepcopy(quantized)
 
     errors, fidelity = LayerErrors(original), Fidelity()
-    for call in itertools.chain([first], batch_calls):
-        fidelity.add(*run_all(original, [call]), *run_all(quantized, [call]))
-        errors.observe(call)
+    for index, call in enumerate(itertools.chain([first], batch_calls)):
+        try:
+            fidelity.add(*run_all(original, [call]), *run_all(quantized, [call]))
+            errors.observe(call)
+        except (RuntimeError, ValueError, torch.jit.Error) as error:
+            if "NaN" not in cause(error):
+                raise
+            raise ValueError(
+                f"batch {index} brings NaN or inf to a layer, so no error can be measured. Leave it out."
+            ) from error
 
-    layers = converted_layers(quantized)
-    figures = zip(layers, errors.sqnr_db(layers), _layer_latencies(quantized, layers, first), strict=True)
+    sites = converted_layers(quantized)
+    site_db, rows = errors.sqnr_db(sites), rows_of(sites)
+    layers = [sites[row[0]] for row in rows]
+    worst_db = [min((db for i in row if (db := site_db[i]) is not None), default=None) for row in rows]
+    figures = zip(layers, worst_db, _layer_latencies(quantized, layers, first), strict=True)
     return Comparison(
         _cost(original, first),
         _cost(quantized, first),
         torch.get_num_threads(),
         [
-            OutputComparison(
-                name, output.sqnr_db, output.agreeing_rows / output.rows if output.rows else None
-            )
+            OutputComparison(name, output.sqnr_db, output.agreement)
             for name, output in fidelity.outputs.items()
         ],
         [LayerComparison(layer.path, layer.op, layer.scheme, db, ms) for layer, db, ms in figures],

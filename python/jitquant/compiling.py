@@ -1,27 +1,65 @@
-"""Makes a ScriptModule of whatever module the user has."""
+"""Makes a ScriptModule of whatever module the user has, and checks that it computes the same."""
 
 import copy
+import itertools
+from collections.abc import Iterator
 
+import torch
 from torch import nn
+from torch.nn.utils.parametrize import is_parametrized
 
-from .batches import Call
-from .torchscript import ScriptModule, script, trace
+from .batches import Call, copied, run_all
+from .fidelity import difference
+from .torchscript import ScriptModule, method, script
+from .tracing import Trace, cause
 
 
-def compiled(model: nn.Module, example: Call | None) -> ScriptModule:
-    """Scripting keeps control flow, so it comes first. Most models that it rejects can be traced."""
+def _refuse_tensors_that_default_to_none(path: str, module: ScriptModule) -> None:
+    """TorchScript takes such a parameter for a Tensor, so that `is None` is never true of it."""
+    arguments = method(module).schema.arguments if module._c._has_method("forward") else []
+    for argument in arguments:
+        is_tensor = isinstance(argument.type, torch._C.TensorType)
+        if is_tensor and argument.has_default_value() and argument.default_value is None:
+            owner = f"{path}.forward" if path else "forward"
+            raise ValueError(f"{owner} must annotate {argument.name} as Optional[Tensor]")
+
+
+def _scripted(model: nn.Module, example: Call | None) -> ScriptModule:
+    """Also raises for the models that torch scripts without complaint, but wrongly."""
+    if any(map(is_parametrized, model.modules())):
+        raise ValueError("it has parametrizations, which parametrize.remove_parametrizations removes")
+    scripted: ScriptModule = script(model)
+    if not scripted._c._has_method("forward"):
+        raise ValueError("its forward is overloaded, so it must be wrapped in a module that calls it")
+    # An example shows what the submodules are given, but not what other callers will leave out.
+    for path, module in [("", scripted)] if example else scripted.named_modules():
+        _refuse_tensors_that_default_to_none(path, module)
+    if example:
+        (want,), (got,) = run_all(copied(model), [example]), run_all(copy.deepcopy(scripted), [example])
+        if fault := difference(want, got):
+            raise ValueError(f"the scripted model differs from the original: {fault}")
+    return scripted
+
+
+def compiled(model: nn.Module, batch_calls: Iterator[Call]) -> tuple[ScriptModule, Iterator[Call]]:
+    """The ScriptModule, and the calls as it takes them. A trace is checked as they are drawn.
+
+    Scripting keeps control flow, so it comes first. Most models that it rejects can be traced.
+    """
     if isinstance(model, ScriptModule):
-        return model
+        return model, batch_calls
     if model.training:
         raise ValueError("the model is in training mode. Call .eval() on the model first.")
+    example = next(batch_calls, None)
+    batch_calls = itertools.chain([example] if example else [], batch_calls)
     try:
-        return script(model)
+        return _scripted(model, example), batch_calls
     except Exception as error:
+        why_not_scripted = cause(error)
         if example is None:
             raise ValueError(
-                "the model cannot be scripted, and tracing needs an example. Pass batches, or pass"
-                " jitquant.trace(model, example_inputs)."
+                f"the model cannot be scripted ({why_not_scripted}), and tracing needs an example. Pass"
+                " batches, or pass jitquant.trace(model, example_inputs)."
             ) from error
-    args, kwargs = example.copy()
-    inputs = {"example_kwarg_inputs": kwargs} if kwargs else {"example_inputs": args}
-    return trace(copy.deepcopy(model), **inputs, strict=False, check_trace=False)
+    trace = Trace(model, example, why_not_scripted)
+    return trace.module, map(trace.checked, batch_calls)

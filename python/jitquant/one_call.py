@@ -3,9 +3,11 @@
 import bisect
 import copy
 import itertools
+import math
 import operator
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any, TypeVar
+import warnings
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
@@ -22,17 +24,35 @@ from .torchscript import ScriptModule
 
 # Below this a model counts as collapsed: its error is a quarter of its signal.
 FLOOR_DB = 12.0
+# The same for a model with only integer or bool outputs: a quarter of them have changed.
+FLOOR_AGREEMENT = 0.75
 HOLD_OUT_EVERY, MAX_HELD_OUT = 8, 4
 
 Item = TypeVar("Item")
 
 
 class AccuracyError(ValueError):
-    """No choice of precisions reaches the target. `best_db` is the nearest that one came."""
+    """No choice of precisions reaches the target. `best_db` is the nearest that one came, if in dB."""
 
     def __init__(self, message: str, best_db: float) -> None:
         super().__init__(message)
         self.best_db = best_db
+
+
+class Target(NamedTuple):
+    """The least SQNR or, for a model with no float output, the least agreement."""
+
+    least: float
+    is_db: bool = True
+
+    def score(self, fidelity: Fidelity) -> float:
+        return fidelity.worst_db if self.is_db else fidelity.worst_agreement
+
+    def text(self, score: float) -> str:
+        return f"{round(score, 1):g} dB" if self.is_db else f"{score:.0%} agreement"
+
+    def missed(self, message: str, best: float) -> AccuracyError:
+        return AccuracyError(message, best if self.is_db else math.nan)
 
 
 def _progress(items: Iterable[Item], description: str, total: int | None) -> Iterable[Item]:
@@ -55,30 +75,35 @@ def _calibrate(prepared: ScriptModule, batch_calls: Iterator[Call], total: int |
     return held_out or first
 
 
+def _groups(layers: list[_C.Layer]) -> list[int]:
+    """The position of the first layer that each moves with: one of its module or, if frozen, its weight."""
+    first: dict[Hashable, int] = {}
+    return [first.setdefault(x.observer.path or x.weight.data_ptr(), i) for i, x in enumerate(layers)]
+
+
 class Search:
-    """Converts one calibrated model with various layers raised to a higher precision."""
+    """Converts one calibrated model with various groups of layers raised to a higher precision."""
 
     def __init__(self, model: nn.Module, prepared: ScriptModule, held_out: list[Call]) -> None:
         self._prepared, self._held_out = prepared, held_out
         self._wanted = run_all(copy.deepcopy(model), held_out)
         self._int8: dict[bool, list[_C.LayerChoice]] = {}
-        self.paths: list[str] = []
+        self._groups: list[int] = []
 
-    def convert(self, raised: Collection[str]) -> ScriptModule:
+    def convert(self, raised: Collection[int]) -> ScriptModule:
         def choose(layers: list[_C.Layer]) -> list[_C.LayerChoice]:
             # Equalization ties two layers together, so it cannot stay when single ones move.
             equalize = not raised
             if equalize not in self._int8:
                 self._int8[equalize] = choose_layers_and_tables(layers, equalize)
-            self.paths = list(dict.fromkeys(layer.observer.path for layer in layers))
-            pairs = zip(layers, self._int8[equalize], strict=True)
-            return [
-                higher_precision(layer) if layer.observer.path in raised else int8 for layer, int8 in pairs
-            ]
+            groups = _groups(layers)
+            self._groups = sorted(set(groups))
+            choices = zip(layers, groups, self._int8[equalize], strict=True)
+            return [higher_precision(layer) if group in raised else int8 for layer, group, int8 in choices]
 
         return convert_with(self._prepared, choose)
 
-    def measure(self, raised: Collection[str], batches: int | None = None) -> Fidelity:
+    def measure(self, raised: Collection[int], batches: int | None = None) -> Fidelity:
         fidelity = Fidelity()
         for want, got in zip(
             self._wanted, run_all(self.convert(raised), self._held_out[:batches]), strict=False
@@ -86,24 +111,53 @@ class Search:
             fidelity.add(want, got)
         return fidelity
 
-    def fewest_to_raise(self, target_db: float) -> list[str]:
-        best = self.measure(self.paths).worst_db
-        if best < target_db:
-            raise AccuracyError(
-                f"the model reaches only {best:.1f} dB of the {target_db:g} dB required, even with every"
-                " layer in fp16 or float. Lower min_sqnr_db. If the model was traced, check that its control"
-                " flow does not depend on its input.",
+    def fewest_to_raise(self, target: Target, already: set[int]) -> set[int]:
+        everything = set(self._groups)
+        best = target.score(self.measure(everything))
+        if best < target.least:
+            cure = (
+                "Lower min_sqnr_db." if target.is_db else "Return scores, or use prepare_jit and convert_jit."
+            )
+            raise target.missed(
+                f"the model reaches only {target.text(best)} of the {target.text(target.least)} required,"
+                f" even with every layer in fp16 or float. {cure}",
                 best,
             )
-        everything = set(self.paths)
-        ranking = _progress(self.paths, "Ranking layers", len(self.paths))
-        alone = {path: self.measure(everything - {path}, batches=1).worst_db for path in ranking}
+        rest = sorted(everything - already)
+        ranking = _progress(rest, "Ranking layers", len(rest))
+        alone = {group: target.score(self.measure(everything - {group}, batches=1)) for group in ranking}
         by_harm = sorted(alone, key=alone.__getitem__)
-        counts = range(1, len(by_harm))
-        enough = bisect.bisect_left(
-            counts, True, key=lambda count: self.measure(by_harm[:count]).worst_db >= target_db
+
+        def is_enough(count: int) -> bool:
+            return target.score(self.measure(already.union(by_harm[:count]))) >= target.least
+
+        return already.union(by_harm[: bisect.bisect_left(range(1, len(by_harm)), True, key=is_enough) + 1])
+
+
+def _rounds(model: ScriptModule, batch_calls: Iterator[Call]) -> list[Iterator[Call]]:
+    """The batches of each calibration. A lone one is first split, so that a part of it can be held out."""
+    head = [call.copy() for call in itertools.islice(batch_calls, 2)]
+    if not head:
+        raise ValueError("batches is empty. Pass some, or pass None to quantize dynamically.")
+    halves = head[0].halves() if len(head) == 1 else []
+    if halves:
+        try:
+            run_all(copy.deepcopy(model), halves)
+        except (RuntimeError, IndexError, torch.jit.Error):  # the first dimension does not count samples
+            return [iter(head)]
+        return [iter(halves), iter(head)]
+    return [itertools.chain(head, batch_calls)]
+
+
+def _target(fidelity: Fidelity, min_sqnr_db: float | None) -> Target:
+    if min_sqnr_db is None:
+        return Target(FLOOR_DB) if fidelity.has_floats else Target(FLOOR_AGREEMENT, is_db=False)
+    if not fidelity.has_floats:
+        raise ValueError(
+            "min_sqnr_db needs a floating-point output that keeps its shape when quantized, and the model"
+            " has none"
         )
-        return by_harm[: enough + 1]
+    return Target(min_sqnr_db)
 
 
 @torch.no_grad()
@@ -122,7 +176,8 @@ def quantize(
             past the parameters of forward, keys that it does not take, and "label(s)" are dropped.
             Without batches the model is quantized dynamically, and cannot be checked.
         min_sqnr_db: The least signal-to-noise ratio of any output. The most harmful layers move to
-            fp16 or float until it holds. The default of 12 dB only rules out a collapse.
+            fp16 or float until it holds. The default of 12 dB only rules out a collapse. A model with
+            only integer or bool outputs must instead keep 75% of them.
         qconfig_dict: As for `prepare_jit`.
 
     Raises:
@@ -130,30 +185,39 @@ def quantize(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    if min_sqnr_db is not None and math.isnan(min_sqnr_db):
+        raise ValueError("min_sqnr_db must be a number of dB, not nan")
     qconfigs = {"": default_qconfig} if qconfig_dict is None else qconfig_dict
     if batches is None:
         if min_sqnr_db is not None:
             raise ValueError("min_sqnr_db needs batches to measure on")
-        return convert_with(prepare_dynamic_jit(compiled(model, None), qconfigs), choose_layers_and_tables)
+        original, _ = compiled(model, iter([]))
+        return convert_with(prepare_dynamic_jit(original, qconfigs), choose_layers_and_tables)
 
-    batch_calls = calls(model, batches)
-    example = next(batch_calls, None)
-    if example is None:
-        raise ValueError("batches is empty. Pass some, or pass None to quantize dynamically.")
-    prepared = prepare_jit(compiled(model, example), qconfigs)
+    original, batch_calls = compiled(model, calls(model, batches))
     total = operator.length_hint(batches) or None
-    search = Search(model, prepared, _calibrate(prepared, itertools.chain([example], batch_calls), total))
-    first_try = search.measure(())
-    if min_sqnr_db is not None and not first_try.outputs:
-        raise ValueError("min_sqnr_db needs a floating-point output to measure, and the model has none")
-    target_db = FLOOR_DB if min_sqnr_db is None else min_sqnr_db
-    # Converted afresh, since checking may have changed the state of a model that keeps any.
-    result = search.convert(() if first_try.worst_db >= target_db else search.fewest_to_raise(target_db))
-    if first_try.worst_db < target_db and all(
-        layer["scheme"] == "float" for layer in result._jitquant_layers
-    ):
-        raise AccuracyError(
-            f"only the float model reaches {target_db:g} dB. In int8 it reaches {first_try.worst_db:.1f} dB.",
-            first_try.worst_db,
+    raised: set[int] = set()
+    shortfall: AccuracyError | None = None
+    for round_calls in _rounds(original, batch_calls):
+        prepared = prepare_jit(original, qconfigs)
+        search = Search(original, prepared, _calibrate(prepared, round_calls, total))
+        first_try = search.measure(raised)
+        target = _target(first_try, min_sqnr_db)
+        if (score := target.score(first_try)) < target.least:
+            raised = search.fewest_to_raise(target, raised)
+            shortfall = target.missed(
+                f"only the float model reaches {target.text(target.least)}. In int8 it reaches"
+                f" {target.text(score)}.",
+                score,
+            )
+    if not first_try.outputs:
+        warnings.warn(
+            "the quantized model could not be checked: it returns no tensor that has elements and the same"
+            " shape as in float. Check its results yourself.",
+            stacklevel=3,
         )
+    # Converted afresh, since checking may have changed the state of a model that keeps any.
+    result = search.convert(raised)
+    if shortfall and all(layer["scheme"] == "float" for layer in result._jitquant_layers):
+        raise shortfall
     return result

@@ -110,9 +110,25 @@ def _from_observers(activation: ObserverFactory | None, weight: ObserverFactory 
     return QConfig(activation, weight, activations="static" if activation else "auto")
 
 
+def _refuse_idle_observer(path: str, role: str, factory: ObserverFactory | None) -> None:
+    """These choose no scales. A NoopObserver may still state a float dtype."""
+    observer = factory() if factory else None
+    name = type(observer).__name__
+    states_float = getattr(observer, "dtype", None) in (torch.float16, torch.float32)
+    if name in ("Identity", "ReuseInputObserver", "RecordingObserver") or (
+        name == "NoopObserver" and not states_float
+    ):
+        raise ValueError(
+            f"qconfig_dict[{path!r}] has {name} as its {role} observer, which chooses no scales. Use"
+            " default_qconfig, default_dynamic_qconfig, float16_dynamic_qconfig for weights alone, or None."
+        )
+
+
 def _normalize(path: str, qconfig: Any) -> QConfig | None:
     if qconfig is None:
         return None
+    for role in ("activation", "weight"):
+        _refuse_idle_observer(path, role, getattr(qconfig, role, None))
     if isinstance(qconfig, QConfig) and (qconfig.dtype, qconfig.activations) != (torch.int8, "auto"):
         return qconfig
     if not (hasattr(qconfig, "activation") and hasattr(qconfig, "weight")):

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,6 +12,19 @@ from .api import isa
 from .inspection import ConvertedLayer, converted_layers
 from .presentation import Bars, Presentable, Table
 from .torchscript import ScriptModule
+
+
+def labels(layers: Sequence[Any]) -> list[str]:
+    """The layers of a frozen model have no paths."""
+    return [layer.path or f"{layer.op} #{position}" for position, layer in enumerate(layers, 1)]
+
+
+def rows_of(layers: list[ConvertedLayer]) -> list[list[int]]:
+    """The positions of the layers in each row. A module's calls, in every branch, share a row."""
+    rows: dict[tuple[Any, ...], list[int]] = collections.defaultdict(list)
+    for position, layer in enumerate(layers):
+        rows[(layer.path, *layer.packed) if layer.packed else (position,)].append(position)
+    return list(rows.values())
 
 
 @dataclasses.dataclass
@@ -42,7 +56,7 @@ class Report(Presentable):
         columns = dict.fromkeys(("layer", "op", "scheme", "fused", "kernel")) | {"kB": ",.1f", "notes": None}
         rows = [
             (
-                x.path or "(model)",
+                label,
                 x.op,
                 x.scheme,
                 " ".join(x.fused_ops),
@@ -50,7 +64,7 @@ class Report(Presentable):
                 x.bytes / 1e3,
                 ", ".join(filter(None, [x.reason, *x.methods])),
             )
-            for x in self.layers
+            for label, x in zip(labels(self.layers), self.layers, strict=True)
         ]
         return [
             Table("Schemes", {"scheme": None, "layers": "d", "kB": ",.1f"}, totals),
@@ -58,7 +72,7 @@ class Report(Presentable):
         ]
 
     def _plots(self) -> list[Bars]:
-        return [Bars("Size in kB", [x.path for x in self.layers], [x.bytes / 1e3 for x in self.layers])]
+        return [Bars("Size in kB", labels(self.layers), [x.bytes / 1e3 for x in self.layers])]
 
 
 def _saved_bytes(packed: Any) -> int:
@@ -87,4 +101,5 @@ def layer_reports(layers: list[ConvertedLayer]) -> list[LayerReport]:
 
 def report(quantized: ScriptModule) -> Report:
     """Describe each layer of a converted or loaded model, and say why any stayed in float."""
-    return Report(isa(), layer_reports(converted_layers(quantized)))
+    layers = converted_layers(quantized)
+    return Report(isa(), layer_reports([layers[row[0]] for row in rows_of(layers)]))

@@ -134,3 +134,9 @@ def test_a_mistake_gets_one_line_and_changes_no_file(line, cause, data, run, tmp
 def test_importing_is_light():
     code = "import sys, jitquant; print(*{'click', 'matplotlib', 'rich', 'safetensors'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_a_float64_model_and_a_nan_target_are_explained(data, run):
+    jitquant.save(jitquant.load("model.pt").double(), "double.pt")
+    assert "become float32" in run("quantize double.pt -o out.pt --calibration data.npz", fails=True)
+    assert "not nan" in run("quantize model.pt -o out.pt --calibration data.npz --min-sqnr nan", fails=True)

@@ -1,6 +1,9 @@
+import warnings
+
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parametrizations, prune
 from torch.utils.data import DataLoader, TensorDataset
 
 import jitquant
@@ -94,6 +97,137 @@ def test_a_target_is_met_with_fp16_or_else_refused_with_the_best_figure():
     assert 60 < refusal.value.best_db < 120
 
 
+class Unannotated(Parts):
+    def forward(self, x, flag=None):
+        y = self.layer(x)
+        return y if flag is None else y.sigmoid()
+
+
+MISTRANSLATED = {
+    "annotate flag as Optional": lambda: Unannotated(layer=mlp()),
+    r"0\.forward must annotate": lambda: nn.Sequential(Unannotated(layer=mlp())),
+    "remove_parametrizations": lambda: nn.Sequential(parametrizations.weight_norm(nn.Linear(16, 8))),
+    "wrapped in a module": lambda: nn.GRU(16, 8),
+}
+
+
+@pytest.mark.parametrize("cure", MISTRANSLATED)
+def test_what_scripting_mistranslates_is_traced_or_refused(cure):
+    model, x = MISTRANSLATED[cure]().eval(), torch.randn(32, 3, 16)
+    assert sqnr_db(model(x)[0], jitquant.quantize(model, [x])(x)[0]) > 25
+    with pytest.raises(ValueError, match=cure):
+        jitquant.quantize(model)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+@pytest.mark.parametrize("change", [nn.utils.weight_norm, lambda x: prune.l1_unstructured(x, "weight", 0.5)])
+def test_computed_weights(change):
+    model, x = mlp(), torch.randn(32, 16)
+    with torch.enable_grad():
+        change(model[0])
+    assert jitquant.compare(model, jitquant.quantize(model, [x]), [x]).outputs[0].sqnr_db > 30
+
+
+@pytest.mark.filterwarnings("ignore:the model was traced")
+@pytest.mark.parametrize(
+    ("finish", "fault"), [(lambda y: y, "shapes .* instead"), (lambda y: y.sum(0), "dB")]
+)
+def test_an_unrolled_loop_is_refused(finish, fault):
+    class Loop(Parts):
+        def forward(self, x, **unused):
+            return finish(torch.stack([self.layer(x[:, i]) for i in range(x.size(1))]))
+
+    with pytest.raises(ValueError, match=f"trace differs from it on batch 2.*{fault}"):
+        jitquant.quantize(Loop(layer=mlp()).eval(), [torch.randn(8, steps, 16) for steps in (2, 2, 5)])
+
+
+def test_a_baked_branch_is_warned_of_and_refused_where_it_shows():
+    class Branch(Parts):
+        def forward(self, x, **unused):
+            return self.layer(x if x.sum() > 0 else -x)
+
+    x = torch.rand(8, 16)
+    with pytest.warns(UserWarning, match="same branches"), pytest.raises(ValueError, match="on batch 1"):
+        jitquant.quantize(Branch(layer=mlp()).eval(), [x, -x])
+
+
+class Decoder(Parts):
+    def forward(self, x, use_cache=True, scale=None, **unused):
+        y = self.layer(x if scale is None else x * scale)
+        return {"scores": y, "cache": object()} if use_cache else {"scores": y}
+
+
+def test_a_trace_binds_constants_and_drops_extra_keys():
+    model, x = Decoder(layer=mlp()).eval(), torch.randn(32, 16)
+    want = model(x)["scores"]
+    for batch in ({"x": x, "use_cache": False, "idx": torch.arange(32)}, (x, False)):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UserWarning)
+            converted = jitquant.quantize(model, [batch])
+        assert sqnr_db(want, converted(x=x)["scores"]) > 30
+        assert list(schemes(converted)) == ["layer.0", "layer.2"]
+        assert jitquant.compare(model, converted, [batch]).outputs[0].sqnr_db > 30
+    with pytest.warns(UserWarning, match=r"takes only \(x, scale\)"):
+        jitquant.quantize(model, [{"scale": torch.ones(1), "x": x, "use_cache": False}])
+    with pytest.raises(ValueError, match="same arguments in every batch"):
+        jitquant.quantize(model, [(x, False), (x, True)])
+    with pytest.raises(ValueError, match=r"cannot be scripted \(.*tracing fails.*use_cache=False") as refusal:
+        jitquant.quantize(model, [x])
+    assert len(str(refusal.value)) < 600
+
+
+class MaskedScores(Parts):
+    def forward(self, x):
+        return self.layer(x).masked_fill(torch.arange(6) > 4, -1e9)
+
+
+class Signs(Parts):
+    def forward(self, x):
+        y = self.layer(x)
+        return y > y.mean((0, 2, 3), keepdim=True)
+
+
+@pytest.mark.parametrize("wrapper", [MaskedScores, Signs])
+def test_a_collapse_is_seen_behind_a_mask_or_a_decision(wrapper):
+    model, batches = wrapper(layer=fragile()).eval(), torch.randn(16, 4, 6, 6).split(4)
+    converted = jitquant.quantize(model, batches)
+    assert schemes(converted)["layer.2"] == "float"
+    (output,) = jitquant.compare(model, converted, batches).outputs
+    assert output.agreement > 0.9 if wrapper is Signs else 20 < output.sqnr_db < 70
+
+
+def test_a_warning_when_nothing_can_be_checked():
+    class Distinct(Parts):
+        def forward(self, x):
+            return torch.unique(self.layer(x))
+
+    with pytest.warns(UserWarning, match="could not be checked"):
+        jitquant.quantize(Distinct(layer=conv(1, 1, 1)).eval(), [torch.randn(2, 1, 32, 32)])
+
+
+def test_half_of_a_lone_batch_is_held_out():
+    model, x = (
+        nn.Sequential(conv(bias=False), nn.Flatten(), nn.Linear(144, 8)).eval(),
+        torch.randn(8, 4, 6, 6),
+    )
+    assert schemes(jitquant.quantize(model, [x]))["0"] == "static"
+    x[4:] *= 100
+    assert schemes(jitquant.quantize(model, [x]))["0"] == "float"
+
+
+def test_a_lone_batch_that_cannot_be_split():
+    model, x = nn.Sequential(nn.Flatten(0), nn.Linear(64, 8)).eval(), torch.randn(4, 16)
+    assert sqnr_db(model(x), jitquant.quantize(model, [x])(x)) > 30
+
+
+def test_the_layers_of_a_frozen_model_are_told_apart():
+    model, batches = torch.jit._freeze.freeze(compiled(fragile())), torch.randn(16, 4, 6, 6).split(4)
+    converted = jitquant.quantize(model, batches)
+    assert [layer.scheme for layer in jitquant.report(converted).layers] == ["static", "float", "static"]
+    assert "conv2d #3" in str(jitquant.report(converted))
+    assert "conv2d #3" in str(jitquant.compare(model, converted, batches))
+
+
 def test_mistakes():
     x = torch.randn(4, 16)
     with pytest.raises(TypeError, match=r"pass \[batch\]"):
@@ -106,3 +240,5 @@ def test_mistakes():
         jitquant.quantize(mlp(), [{"pixels": x}])
     with pytest.raises(ValueError, match="needs batches"):
         jitquant.quantize(mlp(), min_sqnr_db=30)
+    with pytest.raises(ValueError, match="not nan"):
+        jitquant.quantize(mlp(), [x], min_sqnr_db=float("nan"))

@@ -116,3 +116,10 @@ def test_torch_observers_are_followed():
     weight = torch.fake_quantize_per_tensor_affine(model.layer.weight, scale.item(), zero_point.item(), -8, 7)
     want = torch.fake_quantize_per_tensor_affine(x, 0.5, 4, 0, 255) @ weight.T + model.layer.bias
     torch.testing.assert_close(converted(x), want, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["weight_only", "activation_only", "reuse_input", "debug"])
+def test_observers_that_choose_no_scales_are_refused(name):
+    qconfig = getattr(ao.qconfig, f"default_{name}_qconfig")
+    with pytest.raises(ValueError, match="chooses no scales"):
+        jitquant.prepare_jit(compiled(nn.Sequential(*layers(1))), {"": qconfig})

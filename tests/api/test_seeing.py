@@ -94,3 +94,23 @@ def test_module_names_stay_text():
     result = jitquant.report(jitquant.quantize(jitquant.trace(model, torch.ones(1, 4))))
     assert HOSTILE in str(result)
     assert "<script>" not in result.to_html() and "&lt;script&gt;" in result.to_html()
+
+
+def test_the_branches_of_a_module_share_a_row():
+    model, x = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).eval(), torch.randn(3, 9, 32)
+    converted = jitquant.quantize(model)
+    layers = jitquant.compare(model, converted, [x]).layers
+    paths = ["self_attn", "self_attn.out_proj", "linear1", "linear2"]
+    assert (
+        [layer.path for layer in layers]
+        == [layer.path for layer in jitquant.report(converted).layers]
+        == paths
+    )
+    assert all(layer.sqnr_db > 30 for layer in layers)
+
+
+def test_nan_data_cannot_be_compared(models):
+    model, static, x = models
+    for converted in (static, jitquant.quantize(model)):
+        with pytest.raises(ValueError, match="batch 1 brings NaN"):
+            jitquant.compare(model, converted, [x, x * torch.nan])
