@@ -75,7 +75,7 @@ class Comparison(Presentable):
             ),
             Table(
                 "Outputs",
-                {"output": None, "SQNR in dB": ".1f", "same class": ".1%"},
+                {"output": None, "SQNR in dB": ".1f", "agreement": ".1%"},
                 [dataclasses.astuple(output) for output in self.outputs],
             ),
             Table(

@@ -14,14 +14,12 @@ from .torchscript import ScriptModule, method, script
 from .tracing import Trace, cause
 
 
-def _refuse_tensors_that_default_to_none(path: str, module: ScriptModule) -> None:
+def _refuse_tensors_that_default_to_none(module: ScriptModule) -> None:
     """TorchScript takes such a parameter for a Tensor, so that `is None` is never true of it."""
-    arguments = method(module).schema.arguments if module._c._has_method("forward") else []
-    for argument in arguments:
+    for argument in method(module).schema.arguments:
         is_tensor = isinstance(argument.type, torch._C.TensorType)
         if is_tensor and argument.has_default_value() and argument.default_value is None:
-            owner = f"{path}.forward" if path else "forward"
-            raise ValueError(f"{owner} must annotate {argument.name} as Optional[Tensor]")
+            raise ValueError(f"forward must annotate {argument.name} as Optional[Tensor]")
 
 
 def _scripted(model: nn.Module, example: Call | None) -> ScriptModule:
@@ -31,9 +29,7 @@ def _scripted(model: nn.Module, example: Call | None) -> ScriptModule:
     scripted: ScriptModule = script(model)
     if not scripted._c._has_method("forward"):
         raise ValueError("its forward is overloaded, so it must be wrapped in a module that calls it")
-    # An example shows what the submodules are given, but not what other callers will leave out.
-    for path, module in [("", scripted)] if example else scripted.named_modules():
-        _refuse_tensors_that_default_to_none(path, module)
+    _refuse_tensors_that_default_to_none(scripted)
     if example:
         (want,), (got,) = run_all(copied(model), [example]), run_all(copy.deepcopy(scripted), [example])
         if fault := difference(want, got):
@@ -56,6 +52,8 @@ def compiled(model: nn.Module, batch_calls: Iterator[Call]) -> tuple[ScriptModul
         return _scripted(model, example), batch_calls
     except Exception as error:
         why_not_scripted = cause(error)
+        if why_not_scripted == "Unsupported value kind: Tensor":  # torch's words for it in a submodule
+            why_not_scripted = "a parameter whose default is None must be annotated as Optional[Tensor]"
         if example is None:
             raise ValueError(
                 f"the model cannot be scripted ({why_not_scripted}), and tracing needs an example. Pass"

@@ -52,6 +52,7 @@ class Bars(NamedTuple):
             axes.tick_params(top=True, labeltop=True, left=False)
             axes.spines[["right", "left"]].set_visible(False)
             axes.grid(axis="x", alpha=0.3)
+            axes.set_axisbelow(True)
             file = io.StringIO()
             figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
         return re.sub(r"(?s)^.*?(?=<svg)", "", file.getvalue())

@@ -20,7 +20,7 @@ def labels(layers: Sequence[Any]) -> list[str]:
 
 
 def rows_of(layers: list[ConvertedLayer]) -> list[list[int]]:
-    """The positions of the layers in each row. A module's calls, in every branch, share a row."""
+    """The positions of the layers in each row. A module's uses of one weight share a row."""
     rows: dict[tuple[Any, ...], list[int]] = collections.defaultdict(list)
     for position, layer in enumerate(layers):
         rows[(layer.path, *layer.packed) if layer.packed else (position,)].append(position)

@@ -85,6 +85,8 @@ class Trace:
         try:
             module: ScriptModule = trace(working, **inputs, strict=False, check_trace=False)
         except Exception as error:
+            if cause(error) == self._why_not_scripted:  # the model itself fails on this batch
+                raise
             cure = (
                 " It must return only tensors, and tuples or dicts of them. For a Hugging Face decoder, put"
                 " use_cache=False in each batch or in model.config."
@@ -108,13 +110,13 @@ class Trace:
             warnings.warn(
                 f"the model was traced, and now takes only ({', '.join(kept)}), in other positions than"
                 " before. Pass them by name.",
-                stacklevel=5,
+                stacklevel=6,
             )
         if self._is_suspect:
             warnings.warn(
                 "the model was traced, and turns tensors or their sizes into Python values. The result holds"
                 " only for inputs that take the same branches and loops as the first batch.",
-                stacklevel=5,
+                stacklevel=6,
             )
 
     def _difference(self, call: Call, inputs: Arguments) -> str | None:
@@ -133,9 +135,9 @@ class Trace:
         inputs, constants = self._split(call)
         if constants != self._constants or set(inputs) != set(self._input_keys):
             raise self._refusal(
-                f"a trace needs the same arguments in every batch: the first has the tensors {self._input_keys}"
-                f" and the constants {self._constants}, but batch {self._batches} has {list(inputs)} and"
-                f" {constants}",
+                f"a trace needs the same arguments in every batch: the first has the tensors"
+                f" {self._input_keys} and the constants {self._constants}, but batch {self._batches} has"
+                f" {list(inputs)} and {constants}",
                 "",
             )
         shapes = tuple(tuple(x.shape) for key in self._input_keys for x in tensors_in(inputs[key]))

@@ -105,7 +105,7 @@ class Unannotated(Parts):
 
 MISTRANSLATED = {
     "annotate flag as Optional": lambda: Unannotated(layer=mlp()),
-    r"0\.forward must annotate": lambda: nn.Sequential(Unannotated(layer=mlp())),
+    "must be annotated": lambda: nn.Sequential(Unannotated(layer=mlp())),
     "remove_parametrizations": lambda: nn.Sequential(parametrizations.weight_norm(nn.Linear(16, 8))),
     "wrapped in a module": lambda: nn.GRU(16, 8),
 }
@@ -114,9 +114,18 @@ MISTRANSLATED = {
 @pytest.mark.parametrize("cure", MISTRANSLATED)
 def test_what_scripting_mistranslates_is_traced_or_refused(cure):
     model, x = MISTRANSLATED[cure]().eval(), torch.randn(32, 3, 16)
-    assert sqnr_db(model(x)[0], jitquant.quantize(model, [x])(x)[0]) > 25
     with pytest.raises(ValueError, match=cure):
         jitquant.quantize(model)
+    assert sqnr_db(model(x)[0], jitquant.quantize(model, [x])(x)[0]) > 25
+
+
+def test_a_script_that_differs_is_traced_instead():
+    class TwoFaced(Parts):
+        def forward(self, x):
+            return self.layer(-x if torch.jit.is_scripting() else x)
+
+    model, x = TwoFaced(layer=mlp()).eval(), torch.randn(32, 16)
+    assert sqnr_db(model(x), jitquant.quantize(model, [x])(x)) > 30
 
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
@@ -240,5 +249,7 @@ def test_mistakes():
         jitquant.quantize(mlp(), [{"pixels": x}])
     with pytest.raises(ValueError, match="needs batches"):
         jitquant.quantize(mlp(), min_sqnr_db=30)
+    with pytest.raises(RuntimeError, match=r"^mat1 and mat2"):
+        jitquant.quantize(mlp(), [x.T])
     with pytest.raises(ValueError, match="not nan"):
         jitquant.quantize(mlp(), [x], min_sqnr_db=float("nan"))

@@ -100,7 +100,7 @@ def test_the_branches_of_a_module_share_a_row():
     model, x = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).eval(), torch.randn(3, 9, 32)
     converted = jitquant.quantize(model)
     layers = jitquant.compare(model, converted, [x]).layers
-    paths = ["self_attn", "self_attn.out_proj", "linear1", "linear2"]
+    paths = ["self_attn"] * 3 + ["self_attn.out_proj", "linear1", "linear2"]
     assert (
         [layer.path for layer in layers]
         == [layer.path for layer in jitquant.report(converted).layers]
