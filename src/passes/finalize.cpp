@@ -1,11 +1,32 @@
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
+#include <algorithm>
+
 #include "passes/passes.h"
 
 namespace jitquant::passes {
+namespace {
+
+bool loops(Node* node) {
+  return node->kind() == prim::Loop || std::ranges::any_of(node->blocks(), [](Block* block) {
+           return std::ranges::any_of(allNodes(block), loops);
+         });
+}
+
+// torch's interpreter emits a node with one result in the middle of its user's arguments. If that node
+// loops over a value that is also an earlier argument, the value is released in the first iteration.
+void keepLoopsInPlace(const GraphPtr& graph) {
+  for (Node* node : allNodes(graph)) {
+    if (node->outputs().size() != 1 || !loops(node)) continue;
+    graph->create(Symbol::fromQualString("jitquant::sequence_point"), 0)->insertAfter(node);
+  }
+}
+
+}  // namespace
 
 void finalize(const GraphPtr& graph) {
   torch::jit::EliminateDeadCode(graph);
+  keepLoopsInPlace(graph);
   for (Node* node : allNodes(graph)) {
     if (node->kind().is_prim()) continue;
     for (const Symbol name : node->attributeNames()) {

@@ -369,3 +369,26 @@ def test_dummy_calibration_data_does_no_harm_by_default():
         converted = quantized(model, torch.ones_like(x), qconfigs={"": jitquant.default_qconfig})
     assert list(schemes(converted).values()) == ["float", "float", "dynamic"]
     assert_same_behaviour(model, converted, 10 * x)
+
+
+def test_a_loop_whose_result_meets_the_value_that_it_read():
+    class Model(Parts):
+        def forward(self, x, steps: int):
+            for _ in range(steps):
+                total = x
+                for _ in range(steps):
+                    total = total + self.inner(x)
+                x = self.outer(x * F.hardsigmoid(total))
+            return x
+
+    model, x = Model(inner=conv(), outer=conv()), images()
+    assert_same_behaviour(model, quantized(model, (x, 2)), x, 2)
+
+
+def test_a_broadcast_first_operand_leaves_the_layout_to_the_second():
+    class Model(Parts):
+        def forward(self, x):
+            return self.pooled(x).mean([2, 3], keepdim=True) + self.whole(x)
+
+    model, x = Model(pooled=conv(), whole=conv()), images().contiguous(memory_format=torch.channels_last)
+    assert_same_behaviour(model, quantized(model, x), x)

@@ -10,12 +10,13 @@ import zipfile
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import jitquant
-from agreement import STATIC, Parts, compiled, conv, quantized
+from agreement import STATIC, Parts, batch_norm, compiled, conv, quantized
 
 FOLDER = Path(__file__).parent
 VERSION = 1
@@ -37,6 +38,31 @@ class Recurrent(Parts):
 class Tables(Parts):
     def forward(self, ids):
         return self.out(self.tied(ids).mean(1) + self.words(ids).mean(1) + self.bag(ids))
+
+
+class Elementwise(Parts):
+    def forward(self, x):
+        y = F.silu(self.stem(x))
+        y = self.mix(y * torch.sigmoid(self.squeeze(y.mean([2, 3], keepdim=True))))
+        y = torch.cat([self.norm(y).relu(), F.pad(F.hardswish(y), [1, 1, 1, 1])[:, :, 1:-1, 1:-1]], 1)
+        return self.head(F.interpolate(self.groups(self.wide(y)), scale_factor=2.0, mode="bilinear"))
+
+
+def elementwise():
+    convs = {
+        "stem": conv(3, 4),
+        "squeeze": conv(kernel=1),
+        "mix": conv(kernel=1),
+        "wide": conv(8),
+        "head": conv(),
+    }
+    return Elementwise(norm=batch_norm(), groups=nn.GroupNorm(2, 4), **convs), torch.randn(2, 3, 6, 6)
+
+
+def winograd():
+    return nn.Sequential(conv(3, 64, 1), nn.ReLU(), conv(64, 64), nn.ReLU(), conv(64, 1, 1)), torch.randn(
+        2, 3, 24, 24
+    )
 
 
 def convolutional():
@@ -66,6 +92,8 @@ def tables():
 
 FAMILIES = {
     "static": (convolutional, {"": STATIC}),
+    "elementwise": (elementwise, {"": STATIC}),
+    "winograd": (winograd, {"": jitquant.default_qconfig}),
     "dynamic": (transformer, {"": DYNAMIC}),
     "fp16": (transformer, {"": jitquant.float16_static_qconfig}),
     "recurrent": (recurrent, {"": DYNAMIC, "gru": FP16}),
@@ -81,6 +109,7 @@ def load(path):
 
 
 def save_missing():
+    jitquant.winograd.NOISE_BUDGET = 1e9  # random weights would not earn that form
     for name, (build, qconfigs) in FAMILIES.items():
         path = FOLDER / f"v{VERSION}" / f"{name}.pt"
         if not path.exists():
