@@ -73,7 +73,8 @@ class Planner {
     std::unordered_map<Value*, QParams> values;
     for (const Group& group : groups_) {
       if (!group.isInt8 || !group.params) continue;
-      for (Value* value : group.values) values.emplace(value, *group.params);
+      const QParams params = *group.params;
+      for (Value* value : group.values) values.emplace(value, params);
     }
     return values;
   }
