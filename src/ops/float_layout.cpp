@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <ranges>
 #include <vector>
 
 #include "ops/layout.h"
@@ -95,16 +94,9 @@ Order mergeOrders(at::IntArrayRef first, at::IntArrayRef second) {
 }
 
 at::Tensor restoreLayout(const at::Tensor& x, at::IntArrayRef order) {
-  const Order dims = completed(order, x.dim());
-  at::DimVector strides(x.dim());
-  int64_t stride = 1;
-  for (const int64_t dim : std::views::reverse(dims)) {
-    strides[dim + x.dim()] = stride;
-    stride *= std::max<int64_t>(x.size(dim), 1);
-  }
-  const at::Tensor result = laidOutAs(x, strides);
-  // Even the strides of dimensions of size 1 matter: torch reads the memory format from them.
-  return result.strides().equals(strides) ? result : result.as_strided(x.sizes(), strides);
+  Order dims = completed(order, x.dim());
+  for (int64_t& dim : dims) dim += x.dim();
+  return withDimOrder(x, dims);
 }
 
 }  // namespace

@@ -85,6 +85,8 @@ bool tryTranspose(const at::Tensor& x, const at::Tensor& output) {
   return true;
 }
 
+}  // namespace
+
 at::Tensor withDimOrder(const at::Tensor& x, at::IntArrayRef order) {
   at::DimVector dims(x.dim());
   std::iota(dims.begin(), dims.end(), 0);
@@ -97,8 +99,6 @@ at::Tensor withDimOrder(const at::Tensor& x, at::IntArrayRef order) {
   const at::Tensor result = laidOutAs(x, strides);
   return result.strides() == at::IntArrayRef(strides) ? result : result.as_strided(x.sizes(), strides);
 }
-
-}  // namespace
 
 at::DimVector channelsLastStrides(at::IntArrayRef sizes, int64_t channelDim) {
   at::DimVector order;

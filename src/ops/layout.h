@@ -15,6 +15,9 @@ bool isLaidOutAs(const at::Tensor& x, at::IntArrayRef strides);
 // `x` itself if so, and otherwise a copy with those strides.
 at::Tensor laidOutAs(const at::Tensor& x, at::IntArrayRef strides);
 
+// Dense, with exactly the strides that `order`, outermost first, gives a new tensor.
+at::Tensor withDimOrder(const at::Tensor& x, at::IntArrayRef order);
+
 inline at::Tensor channelsLast(const at::Tensor& x, int64_t channelDim) {
   return laidOutAs(x, channelsLastStrides(x.sizes(), channelDim));
 }

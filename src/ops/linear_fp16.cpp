@@ -41,7 +41,7 @@ PackedState save(const PackedLinearFp16& packed) {
 }
 
 Packed load(const PackedState& state) {
-  checkFormatVersion(state);
+  checkSavedState(state);
   const auto& [version, integers, tensors] = state;
   TORCH_CHECK(integers.empty() && (tensors.size() == 1 || tensors.size() == 2) &&
                   tensors[0].scalar_type() == at::kHalf,

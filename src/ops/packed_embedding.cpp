@@ -65,7 +65,7 @@ void registerPackedEmbedding() {
                 return PackedState{kFormatVersion, {self->features(), self->bits()}, {self->table()}};
               },
               [](const PackedState& state) {
-                checkFormatVersion(state);
+                checkSavedState(state);
                 const auto& [version, integers, tensors] = state;
                 TORCH_CHECK(integers.size() == 2 && tensors.size() == 1,
                             "jitquant: a saved embedding is damaged");

@@ -28,7 +28,7 @@ inline bool fitsItsStorage(const at::Tensor& tensor) {
 }
 
 // What holds for every kind of weight: the version, and tensors that are safe to read.
-inline void checkFormatVersion(const PackedState& state) {
+inline void checkSavedState(const PackedState& state) {
   const int64_t version = std::get<0>(state);
   TORCH_CHECK(version >= 1, "jitquant: a saved weight has format version ", version,
               ". The file is damaged.");

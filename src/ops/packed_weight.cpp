@@ -37,7 +37,7 @@ PackedState PlainWeight::save(std::vector<int64_t> geometry) const {
 }
 
 std::pair<PlainWeight, std::vector<int64_t>> PlainWeight::load(const PackedState& state) {
-  checkFormatVersion(state);
+  checkSavedState(state);
   auto [version, geometry, tensors] = state;
   TORCH_CHECK((tensors.size() == 3 || tensors.size() == 4) && !geometry.empty() && geometry.back() >= 0 &&
                   geometry.back() <= static_cast<int64_t>(at::kLong),
