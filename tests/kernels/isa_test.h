@@ -16,8 +16,8 @@ class IsaTest : public testing::TestWithParam<Isa> {
   static Isa isa() { return GetParam(); }
 };
 
-#define JITQUANT_ISA_SUITE(Suite)                              \
-  class Suite : public IsaTest {};                             \
+#define JITQUANT_ISA_SUITE(Suite)                                \
+  class Suite : public IsaTest {};                               \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(kAllIsas), \
                            [](const auto& test) { return isaName(test.param); })
 
