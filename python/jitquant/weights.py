@@ -10,7 +10,7 @@ from .scales import MIN_SCALE
 
 # Rounding errors are made up for within blocks of this many columns. The sample is several times
 # larger, so their correlations are well estimated, and the work stays linear in the weight's size.
-BLOCK = 128
+BLOCK = 256
 # Within a block, errors reach later panels by one matrix product instead of column by column.
 PANEL = 16
 # Shrinks the correlations, so that the rounding does not fit the sample's noise.

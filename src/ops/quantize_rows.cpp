@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kParamsPerRow = sizeof(kernels::RowParams) / sizeof(float);
 
-const at::Tensor& checkedParams(const char* op, const at::Tensor& q, const at::Tensor& params) {
+at::Tensor checkedParams(const char* op, const at::Tensor& q, const at::Tensor& params) {
   checkTensor(op, "q", q, {at::kByte});
   checkTensor(op, "row_params", params, {at::kFloat});
   const int64_t leading = q.dim() - 1;

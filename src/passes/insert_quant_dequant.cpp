@@ -17,7 +17,8 @@ Value* roundToFp16(Graph& graph, Value* value) { return insertOp(graph, "jitquan
 // Every user of `value` gets what `round` makes of it.
 template <class Round>
 void roundAtDefinition(Value* value, Round round) {
-  const torch::jit::use_list uses = value->uses();
+  // A copy, since rounding adds a use.
+  const std::vector<Use> uses(value->uses().begin(), value->uses().end());
   const WithInsertPoint guard(value->node()->next());
   Value* rounded = round();
   for (const Use& use : uses) use.user->replaceInput(use.offset, rounded);
