@@ -69,10 +69,13 @@ def by_images(count: int) -> str:
 
 def save_both(folder: Path) -> str:
     x = torch.randn(2, 3, 224, 224)
-    jitquant.save(jitquant.quantize_jit(resnet50(), DEFAULT, lambda m: m(x), []), folder / "jitquant.pt")
+    jitquant.save(
+        jitquant.quantize_jit(resnet50(), DEFAULT, lambda m, batch: m(batch), [x]), folder / "jitquant.pt"
+    )
     theirs = {"": torch.ao.quantization.get_default_qconfig("x86")}
     jitquant.save(
-        torch.ao.quantization.quantize_jit(resnet50(), theirs, lambda m: m(x), []), folder / "torch.pt"
+        torch.ao.quantization.quantize_jit(resnet50(), theirs, lambda m, batch: m(batch), [x]),
+        folder / "torch.pt",
     )
     return "ResNet-50, from a file to the first result:"
 

@@ -1,6 +1,7 @@
 """Quantize a pretrained ResNet-18 on photographs, save and reload it, and compare it with float."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,8 @@ def main() -> None:
     parser.add_argument("--model", default="microsoft/resnet-18", help="a classifier on the Hugging Face hub")
     args = parser.parse_args()
 
+    # The model checks its number of channels, which is the same for every input.
+    warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
     batches = [crops(path) for path in photographs(args.images)]
     calibration, test = batches[0::2], batches[1::2]
     model = jitquant.trace(Classifier(args.model).eval(), calibration[0])
