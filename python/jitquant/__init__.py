@@ -11,6 +11,7 @@ from .api import (
     quantize_jit,
 )
 from .comparison import Comparison, compare
+from .export import ExportReport, export_for_mobile
 from .one_call import AccuracyError, quantize
 from .qconfig import (
     QConfig,
@@ -27,6 +28,7 @@ from .torchscript import load, save, script, trace
 __all__ = [
     "AccuracyError",
     "Comparison",
+    "ExportReport",
     "QConfig",
     "Report",
     "compare",
@@ -34,6 +36,7 @@ __all__ = [
     "convert_jit",
     "default_dynamic_qconfig",
     "default_qconfig",
+    "export_for_mobile",
     "float16_dynamic_qconfig",
     "float16_static_qconfig",
     "fuse_conv_bn_jit",

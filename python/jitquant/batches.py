@@ -3,7 +3,7 @@
 import copy
 import inspect
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -36,7 +36,7 @@ class Call(NamedTuple):
         """A model may write to its inputs, and a loader may reuse its buffers."""
         return Call(*tree_map_only(Tensor, lambda x: x.detach().clone(), (self.args, self.kwargs)))
 
-    def run(self, model: nn.Module) -> Any:
+    def run(self, model: Callable[..., Any]) -> Any:
         args, kwargs = self.copy()
         return model(*args, **kwargs)
 
@@ -117,7 +117,7 @@ def calls(model: nn.Module, batches: Iterable[Any]) -> Iterator[Call]:
             raise TypeError(f"a batch must be a tensor, a tuple or a dict, not a {type(batch).__name__}")
 
 
-def run_all(model: nn.Module, batch_calls: Iterable[Call]) -> list[Any]:
+def run_all(model: Callable[..., Any], batch_calls: Iterable[Call]) -> list[Any]:
     """Each run draws the same random numbers, so that a model which samples can be compared."""
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)

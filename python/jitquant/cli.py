@@ -15,6 +15,7 @@ from . import comparison, one_call, qconfig, reporting
 from .api import isa
 from .batches import Call, Signature, calls
 from .datafiles import read_batches
+from .export import MIN_SQNR_DB, TARGETS, export_for_mobile, operators_path
 from .files import atomic_path
 from .presentation import Presentable
 from .timing import latencies_ms
@@ -28,6 +29,12 @@ DATA_HELP = "A .npy, .npz, .safetensors or .pt file of inputs, or a folder of th
 
 batch_size_option = click.option(
     "--batch-size", type=POSITIVE, default=8, show_default=True, help="Samples of DATA in each call."
+)
+one_sample_option = click.option(
+    "--batch-size", type=POSITIVE, default=1, show_default=True, help="Samples of DATA in each call."
+)
+shape_option = click.option(
+    "--shape", multiple=True, metavar="1,3,224,224", help="A random float input. May be repeated."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 html_option = click.option("--html", type=OUTPUT, help="Also write a page with plots.")
@@ -164,10 +171,8 @@ def _random_call(shapes: tuple[str, ...]) -> Call:
 @commands.command()
 @click.argument("models", type=FILE, nargs=-1, required=True)
 @click.option("--data", type=DATA, metavar="DATA", help=f"{DATA_HELP} Its first batch is timed.")
-@click.option("--shape", multiple=True, metavar="1,3,224,224", help="A random float input. May be repeated.")
-@click.option(
-    "--batch-size", type=POSITIVE, default=1, show_default=True, help="Samples of DATA in each call."
-)
+@shape_option
+@one_sample_option
 @click.option(
     "--seconds", type=click.FloatRange(0, 3600), default=2, show_default=True, help="For each model."
 )
@@ -201,6 +206,51 @@ def bench(
         )
 
 
+@commands.command()
+@click.argument("model", type=FILE)
+@click.option("-o", "--output", type=OUTPUT, required=True, help="The .ptl or .pte file to write.")
+@click.option(
+    "--ops",
+    type=click.Choice(list(TARGETS)),
+    default="jitquant",
+    show_default=True,
+    help="Whose operators the file uses.",
+)
+@click.option("--data", type=DATA, metavar="DATA", help=f"{DATA_HELP} Its first batch checks the file.")
+@shape_option
+@click.option(
+    "--min-sqnr",
+    type=float,
+    default=MIN_SQNR_DB,
+    show_default=True,
+    metavar="DB",
+    help="How near the file's outputs must be to the model's.",
+)
+@one_sample_option
+@threads_option
+@json_option
+def export(
+    model: Path,
+    output: Path,
+    ops: str,
+    data: Path | None,
+    shape: tuple[str, ...],
+    min_sqnr: float,
+    batch_size: int,
+    as_json: bool,
+) -> None:
+    """Write a quantized MODEL for a mobile runtime, with its list of operators."""
+    if data and shape:
+        raise click.UsageError("give either --data DATA or --shape")
+    if ops == "executorch" and not (data or shape):
+        raise click.UsageError("--ops executorch needs --data DATA or --shape, which fix its input shapes")
+    for target in (output, operators_path(output)):
+        _check_output(target, model, data)
+    module = _load(model)
+    example = next(_batches(data, module, batch_size)) if data else _random_call(shape).args or None
+    _show(export_for_mobile(module, output, ops, example, min_sqnr_db=min_sqnr), as_json, None)
+
+
 def _one_line(error: Exception) -> str:
     """TorchScript puts a traceback first and the cause last. Other errors start with the cause."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
@@ -221,5 +271,5 @@ def main() -> None:
         sys.exit(error.exit_code)
     except click.Abort:
         sys.exit(130)
-    except (ValueError, TypeError, IndexError, RuntimeError, OSError, torch.jit.Error) as error:
+    except (ValueError, TypeError, IndexError, ImportError, RuntimeError, OSError, torch.jit.Error) as error:
         sys.exit(f"jitquant: {_one_line(error)}")

@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "passes/copy_without.h"
 #include "passes/pipeline.h"
 
 namespace py = pybind11;
@@ -67,4 +68,5 @@ PYBIND11_MODULE(_C, module) {
   });
   module.def("fuse_conv_bn", &fuseConvBn);
   module.def("module_paths", &modulePaths);
+  module.def("copy_without", &copyWithout);
 }

@@ -1,0 +1,29 @@
+"""Files for torch's lite interpreter, and the target that keeps jitquant's operators."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..torchscript import ScriptModule
+from .written import Written
+
+# Our operators call these through the dispatcher, so no graph names them.
+_CALLED = """
+    abs add amax as_strided bitwise_xor bmm cat clamp clamp_min clone constant_pad_nd contiguous copy_
+    detach div empty_like expand flatten floor mean movedim mul narrow new_full pad permute reshape round
+    scaled_dot_product_attention select stack sub to transpose unbind unflatten unfold unsqueeze view zero_
+"""
+RUNTIME_OPERATORS = {f"aten::{name}" for name in _CALLED.split()}
+
+
+def save_and_load(module: Any, path: Path) -> tuple[Any, set[str]]:
+    """The module as the lite interpreter has it, and the operators that its methods name."""
+    module._save_for_mobile(str(path))
+    loaded = torch._C._load_for_lite_interpreter(str(path), None)
+    return loaded, torch._C._export_operator_list(loaded)
+
+
+def write(model: ScriptModule, path: Path, example: tuple[Any, ...] | None) -> Written:
+    loaded, operators = save_and_load(model._c, path)
+    return Written(sorted(operators | RUNTIME_OPERATORS), lambda *args: loaded.forward(args), {})

@@ -1,0 +1,105 @@
+"""The target that keeps jitquant's operators, and what all targets share."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import jitquant
+from agreement import Parts, compiled, quantized, saved
+from formats.families import FAMILIES, FOLDER, VERSION, load
+from jitquant.export import TARGETS, lite
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def lite_module(path):
+    return torch._C._load_for_lite_interpreter(str(path), None)
+
+
+@pytest.fixture
+def small():
+    x = torch.randn(4, 8)
+    return quantized(nn.Sequential(nn.Linear(8, 4)), x), x
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_file_gives_the_bits_of_the_model(family, tmp_path):
+    model, x, _ = load(FOLDER / f"v{VERSION}" / f"{family}.pt")
+    report = jitquant.export_for_mobile(model, tmp_path / "m.ptl", example_inputs=x)
+    assert torch.equal(lite_module(tmp_path / "m.ptl").forward((x,)), model(x))
+    assert report.check.is_exact and not report.changes
+    assert (tmp_path / "m.ptl.ops.yaml").read_text().split()[1::2] == report.operators
+    assert set(re.findall(r"= (jitquant::\w+)", str(model.graph))) <= set(report.operators)
+
+
+def test_the_list_has_every_operator_that_the_runtime_library_calls():
+    library = next(Path(jitquant.__file__).parent.rglob("libjitquant_runtime.so")).read_bytes()
+    symbols = {rest[: int(size)].decode() for size, rest in re.findall(rb"_ZN2at4_ops(\d+)(\w+)", library)}
+    schemas = (x for x in torch._C._jit_get_all_schemas() if x.name.startswith("aten::"))
+    called = {x.name for x in schemas if "_".join(filter(None, [x.name[6:], x.overload_name])) in symbols}
+    assert "aten::reshape" in called
+    assert called - lite.RUNTIME_OPERATORS == set(), "add these to jitquant/export/lite.py"
+
+
+def test_without_examples_the_report_says_that_nothing_ran(small, tmp_path):
+    report = jitquant.export_for_mobile(small[0], tmp_path / "m.ptl")
+    assert report.check is None and "not run" in repr(report)
+    assert report.bytes == (tmp_path / "m.ptl").stat().st_size
+
+
+class Counting(Parts):
+    def forward(self, x, offset: float = 0.0, factor: float = 1.0):
+        self.calls += 1
+        return {"y": (self.layer(x) + offset) * factor * self.calls}
+
+    @torch.jit.export
+    def features(self, x):
+        return self.layer(x)
+
+
+@pytest.mark.parametrize("ops", ["jitquant"])
+def test_state_and_other_methods_are_exported_and_the_model_is_untouched(ops, tmp_path):
+    x = torch.randn(4, 8)
+    model = quantized(Counting(layer=nn.Linear(8, 4), calls=torch.zeros(())), x)
+    before, engine = saved(model), torch.backends.quantized.engine
+    jitquant.export_for_mobile(model, tmp_path / "m.ptl", ops, {"x": x, "factor": 2.0})
+    assert (saved(model), torch.backends.quantized.engine) == (before, engine)
+    loaded = lite_module(tmp_path / "m.ptl")
+    for _ in range(2):
+        torch.testing.assert_close(loaded.forward((x,)), model(x), atol=0.1, rtol=0)
+    torch.testing.assert_close(loaded.run_method("features", (x,)), model.features(x), atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize(("wrong", "message"), [(torch.neg, "SQNR"), (torch.flatten, "instead of")])
+def test_a_file_that_fails_its_check_replaces_nothing(wrong, message, small, tmp_path, monkeypatch):
+    def write(*arguments):
+        written = lite.write(*arguments)
+        return written._replace(run=lambda x: wrong(written.run(x)))
+
+    monkeypatch.setitem(TARGETS, "jitquant", write)
+    (tmp_path / "m.ptl").write_text("old")
+    with pytest.raises(RuntimeError, match=message):
+        jitquant.export_for_mobile(small[0], tmp_path / "m.ptl", example_inputs=small[1])
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("m.ptl", "old")]
+
+
+def doubled(module, inputs: tuple[torch.Tensor], output: torch.Tensor):
+    return output * 2
+
+
+def test_mistakes_are_named(small, tmp_path):
+    model, x = small
+    hooked = nn.Sequential(nn.Linear(8, 4))
+    hooked.register_forward_hook(doubled)
+    for arguments, message in [
+        ((model, tmp_path / "m.ptl", "vulkan"), "ops must be one of"),
+        ((compiled(nn.Linear(8, 4)), tmp_path / "m.ptl"), "not quantized by jitquant"),
+        ((quantized(hooked, x), tmp_path / "m.ptl"), "forward hooks"),
+        ((model, tmp_path / "nowhere" / "m.ptl"), "does not exist"),
+    ]:
+        with pytest.raises((ValueError, FileNotFoundError), match=message):
+            jitquant.export_for_mobile(*arguments)
+    assert not list(tmp_path.iterdir())
