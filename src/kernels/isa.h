@@ -8,10 +8,13 @@
 #include <array>
 #include <cstdint>
 
-// Slowest first. The names are those of the headers in kernels/vec and of JITQUANT_ISA's values.
+// Slowest first, and the first runs on every CPU. The names are those of the headers in kernels/vec and of
+// JITQUANT_ISA's values.
 #if defined(__x86_64__)
 #define JITQUANT_FOR_EACH_ISA(F, ...) \
   F(portable, __VA_ARGS__) F(avx2, __VA_ARGS__) F(avx_vnni, __VA_ARGS__) F(avx512_vnni, __VA_ARGS__)
+#elif defined(__aarch64__)
+#define JITQUANT_FOR_EACH_ISA(F, ...) F(neon, __VA_ARGS__) F(neon_dot, __VA_ARGS__) F(neon_i8mm, __VA_ARGS__)
 #else
 #define JITQUANT_FOR_EACH_ISA(F, ...) F(portable, __VA_ARGS__)
 #endif
@@ -24,6 +27,7 @@ inline constexpr std::array kAllIsas{JITQUANT_FOR_EACH_ISA(JITQUANT_ENUMERATOR, 
 
 const char* isaName(Isa isa);
 bool cpuSupports(Isa isa);
+Isa fastestIsa();  // of those that the CPU supports
 
 }  // namespace jitquant::kernels
 

@@ -10,17 +10,15 @@ namespace {
 
 kernels::Isa chooseIsa() {
   const std::string forced = c10::utils::get_env("JITQUANT_ISA").value_or("");
-  kernels::Isa fastest = kernels::Isa::portable;
   std::string supported;
   for (const kernels::Isa isa : kernels::kAllIsas) {
     if (!kernels::cpuSupports(isa)) continue;
     if (forced == kernels::isaName(isa)) return isa;
-    fastest = isa;
     supported += std::string(supported.empty() ? "" : ", ") + kernels::isaName(isa);
   }
   TORCH_CHECK_VALUE(forced.empty(), "JITQUANT_ISA is '", forced,
                     "', which this CPU cannot run. Unset it, or choose one of: ", supported);
-  return fastest;
+  return kernels::fastestIsa();
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import platform
 import subprocess
 import sys
 
@@ -10,7 +11,10 @@ import torch
 import jitquant  # noqa: F401  (registers the operators)
 
 ops = torch.ops.jitquant
-NAMES = ["portable", "avx2", "avx_vnni", "avx512_vnni"]
+if platform.machine() in ("aarch64", "arm64"):
+    NAMES = ["neon", "neon_dot", "neon_i8mm"]
+else:
+    NAMES = ["portable", "avx2", "avx_vnni", "avx512_vnni"]
 
 
 def digest_of_results():
@@ -56,7 +60,7 @@ def test_every_set_can_be_forced_and_gives_the_same_bits():
     outputs = {name: process.communicate() for name, process in processes.items()}
     refusal = outputs.pop("no_such_set")[1]
     supported = refusal.partition("choose one of: ")[2].splitlines()[0].split(", ")
-    assert {"portable", ops.isa()} <= set(supported)
+    assert {NAMES[0], ops.isa()} <= set(supported)
     expected = digest_of_results()
     for name, (output, errors) in outputs.items():
         if name in supported:

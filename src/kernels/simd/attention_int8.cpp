@@ -108,7 +108,7 @@ class Workspace {
         keys(take<int8_t>(roundUp(head.keys, kBlockColumns) * keyDepth)),
         values(take<int8_t>(roundUp(head.valueFeatures, kBlockColumns) * valueDepth)),
         keySums(take<int32_t>(head.keys)),
-        zeros(take<int32_t>(head.valueFeatures)),
+        valueSums(take<int32_t>(head.valueFeatures)),
         keyScales(take<float>(head.keys)),
         valueScales(take<float>(head.keys)),
         inverses(take<float>(head.keys)),
@@ -119,7 +119,7 @@ class Workspace {
 
   int64_t keyDepth, valueDepth;
   int8_t *keys, *values;
-  int32_t *keySums, *zeros;
+  int32_t *keySums, *valueSums;
   float *keyScales, *valueScales, *inverses;
   StridedRows<float> scores;
   StridedRows<uint8_t> levels;  // of the queries, and then of the weights
@@ -176,8 +176,19 @@ PackedMatrix packValues(const AttentionHead& head, int64_t keys, const Workspace
       store(quadAt(space.values, space.valueDepth, feature, first), quads);
     });
   }
-  std::memset(space.zeros, 0, roundUp(head.valueFeatures, kLanes) * sizeof(int32_t));
-  return {{.sums = space.zeros}, space.values, head.valueFeatures, space.valueDepth};
+  std::memset(space.valueSums, 0, roundUp(head.valueFeatures, kLanes) * sizeof(int32_t));
+  return {{.sums = space.valueSums}, space.values, head.valueFeatures, space.valueDepth};
+}
+
+// The weights' zero point is 0, so the columns' sums matter only to a tile that offsets its activations.
+JITQUANT_INLINE void sumValues(const AttentionHead& head, int64_t keys, const Workspace& space) {
+  for (int64_t feature = 0; feature < head.valueFeatures; feature += kLanes) {
+    I32 sums{};
+    for (int64_t k = 0; k < keys; k += kDepthStep)
+      sums = offsetDot4(sums, I32(uint8_t{kDotOffset + 1} - U8{}),
+                        load<I32>(quadAt(space.values, space.valueDepth, feature, k)));
+    store(space.valueSums + feature, sums);
+  }
 }
 
 struct ScoreStore {
@@ -294,6 +305,7 @@ void attendInt8<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t que
       isAccurate = weighRows(head, space, first, row, stepCount(rows - row, kLanes), keys, scales + row);
     }
     if (isAccurate) {
+      if constexpr (tile::kActivationOffset != 0) sumValues(head, keys, space);
       multiplyBlock({.starts = starts, .count = rows, .segmentDepth = roundUp(keys, kDepthStep)}, valueMatrix,
                     0, head.valueFeatures, OutputStore{{head.output[first], head.output.stride}, scales});
     } else {

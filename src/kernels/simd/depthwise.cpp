@@ -10,7 +10,7 @@ using namespace JITQUANT_SET;
 
 namespace {
 
-// The sums of one window. Taps past the last are zero.
+// The sums of one window. Taps past the last add nothing.
 template <bool kAsymmetric>
 JITQUANT_INLINE Quads sumWindow(const uint8_t* window, const int64_t* offsets,
                                 const DepthwiseWeights& weights, int64_t channel, int count, Quads sums) {
@@ -20,7 +20,7 @@ JITQUANT_INLINE Quads sumWindow(const uint8_t* window, const int64_t* offsets,
   Quads inputSums{};
   const auto addGroup = [&](int64_t tap, int used) __attribute__((always_inline)) {
     const auto loadTap = [&](int i) {
-      return i < used ? loadPartial(window + offsets[tap + i], count) : U8{};
+      return i < used ? loadPartial(window + offsets[tap + i], count) : uint8_t{kDotOffset} - U8{};
     };
     const Quads quads = interleave(loadTap(0), loadTap(1), loadTap(2), loadTap(3));
     accumulate(sums, quads, nextGroup(plane, weights.layout.planeBytes()));

@@ -43,7 +43,7 @@ JITQUANT_INLINE Quads nextGroup(const int8_t*& plane, int64_t planeBytes) {
 }
 
 JITQUANT_INLINE void accumulate(Quads& sums, const Quads& taps, const Quads& weights) {
-  JITQUANT_UNROLL for (int i = 0; i < 4; ++i) sums.v[i] = dot4(sums.v[i], taps.v[i], weights.v[i]);
+  JITQUANT_UNROLL for (int i = 0; i < 4; ++i) sums.v[i] = offsetDot4(sums.v[i], taps.v[i], weights.v[i]);
 }
 
 JITQUANT_INLINE Quads loadInBlocks(const int32_t* values, int32_t factor) {
@@ -57,7 +57,7 @@ JITQUANT_INLINE Quads loadInBlocks(const int32_t* values, int32_t factor) {
 struct ChannelStep {
   JITQUANT_INLINE ChannelStep(const Epilogue& epilogue, const DepthwiseWeights& weights, int64_t channel,
                               float inputScale, int32_t inputZeroPoint)
-      : initialSums(loadInBlocks(weights.sums + channel, -inputZeroPoint)) {
+      : initialSums(loadInBlocks(weights.sums + channel, kDotOffset - inputZeroPoint)) {
     JITQUANT_UNROLL for (int i = 0; i < 4; ++i) {
       const ColumnScaling scaling = ColumnScaling::of(weights, channel + i * kLanes, inputScale, epilogue);
       multipliers[i] = scaling.multiplier;

@@ -15,43 +15,26 @@
 // which works them out once and returns such an object for the tiles of those columns.
 #pragma once
 
-#include "kernels/packed_matrix.h"
-#include "kernels/vec/vec.h"
+#include "kernels/tile/row_block.h"
+
+#ifdef JITQUANT_TILE_HEADER
+#include JITQUANT_TILE_HEADER
+#else
+#include "kernels/tile/broadcast.h"
+#endif
 
 namespace jitquant::kernels::JITQUANT_SET {
-
-// Rows are taken in blocks of at most this many. Each panel of weights serves a whole block while
-// it is in cache.
-inline constexpr int kMaxBlockRows = 240;
-inline constexpr int64_t kOneSegment[] = {0};
-
-// Row r is `segments` runs of `segmentDepth` bytes, at starts[r] + segmentOffsets[s].
-struct RowBlock {
-  const uint8_t* const* starts = nullptr;
-  int count = 0;
-  int64_t firstRow = 0;  // what the store calls row 0 of this block
-  const int64_t* segmentOffsets = kOneSegment;
-  int64_t segments = 1;
-  int64_t segmentDepth = 0;
-  int32_t zeroPoint = 0;
-  const int32_t* zeroPoints = nullptr;  // one per row of the block, in place of zeroPoint
-  // Optional, per row: a bit for each segment that may hold anything but zeros. At least one is set.
-  const uint32_t* liveSegments = nullptr;
-};
 
 namespace tile {
 
 inline constexpr int32_t kOnes = 0x01010101;
-inline constexpr int64_t kCacheLine = 64;
-
-JITQUANT_INLINE I32 broadcastQuad(const uint8_t* source) { return splat(load<int32_t>(source)); }
 
 JITQUANT_INLINE const int8_t* columnWeights(const PackedMatrix& matrix, int64_t column) {
   return matrix.weights + (column & -kBlockColumns) * matrix.depth +
          (column & (kBlockColumns - 1)) * kDepthStep;
 }
 
-// What weight zero points multiply.
+// What weight zero points multiply: the sum of activation - kActivationOffset.
 inline int32_t sumOfRow(const RowBlock& block, int row) {
   I32 sums{};
   for (int64_t s = 0; s < block.segments; ++s) {
@@ -61,7 +44,7 @@ inline int32_t sumOfRow(const RowBlock& block, int row) {
       sums = dot4(sums, I32(bytes), splat(kOnes));
     }
   }
-  int32_t sum = 0;
+  auto sum = static_cast<int32_t>(-kActivationOffset * block.segments * block.segmentDepth);
   for (int lane = 0; lane < kLanes; ++lane) sum += sums[lane];
   return sum;
 }
@@ -78,47 +61,6 @@ struct Panel {
   mutable const int8_t* upcoming;
   int64_t fetchStep;
 };
-
-template <int kRows, int kVectors>
-JITQUANT_INLINE void accumulate(const RowBlock& block, int row, const int8_t* weights, int64_t blockBytes,
-                                const int8_t* upcoming, int64_t fetchStep, I32 (&sums)[kRows][kVectors]) {
-  constexpr int kVectorsPerBlock = kBlockColumns / kLanes;
-  const uint8_t* starts[kRows];
-  JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) starts[r] = block.starts[row + r];
-  const int64_t* segment = block.segmentOffsets;
-  const int64_t* lastSegment = segment + block.segments;
-  if (block.liveSegments) {
-    uint32_t live = 0;
-    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) live |= block.liveSegments[row + r];
-    lastSegment = segment + (32 - __builtin_clz(live));
-    segment += __builtin_ctz(live);
-    weights += __builtin_ctz(live) * block.segmentDepth * kBlockColumns;
-  }
-  do {
-    int64_t k = *segment;
-    const int64_t end = k + block.segmentDepth;
-    do {
-      I32 columns[kVectors];
-      JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        columns[v] =
-            load<I32>(weights + v / kVectorsPerBlock * blockBytes + v % kVectorsPerBlock * sizeof(I32));
-      }
-      if constexpr (kRows >= 4 && kVectors == kTileVectors) {
-        __builtin_prefetch(upcoming, 0, 2);
-        if constexpr (kVectors * sizeof(I32) > kCacheLine) __builtin_prefetch(upcoming + kCacheLine, 0, 2);
-        upcoming += fetchStep;
-      }
-      JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
-        const I32 quad = broadcastQuad(starts[r] + k);
-        JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = dot4(sums[r][v], quad, columns[v]);
-      }
-      weights += kBlockColumns * kDepthStep;
-      k += kDepthStep;
-      keepInRegister(k);
-      keepInRegister(weights);
-    } while (k != end);
-  } while (++segment != lastSegment);
-}
 
 template <int kVectors, class Store>
 JITQUANT_INLINE decltype(auto) forPanel(const Store& store, int64_t column, int columnCount) {
@@ -139,15 +81,16 @@ template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
   const int64_t blockBytes = matrix.depth * kBlockColumns;
   I32 columnTerms[kVectors];
   JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
-    columnTerms[v] =
-        load<I32>(matrix.sums + panel.column + v * kLanes) * (kRowZeroPoints ? -1 : -block.zeroPoint);
+    columnTerms[v] = load<I32>(matrix.sums + panel.column + v * kLanes) *
+                     (kRowZeroPoints ? -1 : kActivationOffset - block.zeroPoint);
   }
 
   for (; row + kRows <= block.count; row += kRows) {
     I32 sums[kRows][kVectors];
     JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
       JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = kRowZeroPoints ? columnTerms[v] * block.zeroPoints[row + r] : columnTerms[v];
+        sums[r][v] = kRowZeroPoints ? columnTerms[v] * (block.zeroPoints[row + r] - kActivationOffset)
+                                    : columnTerms[v];
       }
     }
     if (matrix.zeroPoints) [[unlikely]] {
@@ -167,13 +110,6 @@ template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
     panelStore(block.firstRow + row, panel.column, panel.columnCount, results);
   }
   return row;
-}
-
-// Narrow panels take more rows, to keep enough independent sums in flight. Panels wider than the
-// set's tile come only with one or two rows.
-constexpr int tallestTile(int vectors) {
-  if (vectors > kTileVectors) return 2;
-  return vectors < kTileVectors && kRegisters >= 32 ? 8 : kTileRows;
 }
 
 template <int kVectors, bool kRowZeroPoints, class Store, int kRows = tallestTile(kVectors)>

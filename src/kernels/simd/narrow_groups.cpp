@@ -33,7 +33,7 @@ JITQUANT_INLINE const int8_t* addTap(const I32 (&inputs)[kTilePixels], const int
     JITQUANT_UNROLL for (int i = 0; i < 4; ++i) columns[i] = load<I32>(weights + i * kPanelColumns);
     JITQUANT_UNROLL for (int p = 0; p < kTilePixels; ++p) {
       const I32 quads = traded<kTrade>(inputs[p], std::make_integer_sequence<int, kLanes>());
-      JITQUANT_UNROLL for (int i = 0; i < 4; ++i) sums[p][i] = dot4(sums[p][i], quads, columns[i]);
+      JITQUANT_UNROLL for (int i = 0; i < 4; ++i) sums[p][i] = offsetDot4(sums[p][i], quads, columns[i]);
     }
     return addTap<kTrades, kTrade + 1>(inputs, weights + 4 * kPanelColumns, sums);
   }
@@ -51,7 +51,7 @@ void convolveStep(const ConvArgs& args, const NarrowGroupWeights& weights, const
   I32 zeroPointTerms[4];
   JITQUANT_UNROLL for (int64_t i = 0; i < 4; ++i) {
     scaling[i] = ColumnScaling::of(weights, channel + i * kLanes, args.inputScale, args.epilogue);
-    zeroPointTerms[i] = load<I32>(weights.sums + channel + i * kLanes) * args.inputZeroPoint;
+    zeroPointTerms[i] = load<I32>(weights.sums + channel + i * kLanes) * (args.inputZeroPoint - kDotOffset);
   }
   const bool plain = args.epilogue.plain;
   const PlainRounder round(plain ? args.epilogue : Epilogue{.low = 0, .high = 0});

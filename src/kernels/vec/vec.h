@@ -67,10 +67,26 @@ JITQUANT_INLINE Bytes16 pickBytes(Bytes16 bytes, Bytes16 order) {
 #if __has_builtin(__builtin_shuffle)
   return __builtin_shuffle(bytes, order);
 #else
-  for (int i = 0; i < 16; ++i) order[i] = bytes[order[i]];
-  return order;
+  U8 table{}, places{};
+  store(&table, bytes);
+  store(&places, order);
+  const U8 picked = pickInBlocks(table, places);
+  return load<Bytes16>(&picked);
 #endif
 }
+
+// offsetDot4 is dot4 with kDotOffset taken off each byte of `a`. It is the cheaper of the two on a set
+// whose bytes must both be signed, which defines JITQUANT_SIGNED_DOT and signedDot4 in place of dot4.
+#ifdef JITQUANT_SIGNED_DOT
+inline constexpr int32_t kDotOffset = 128;
+JITQUANT_INLINE I32 offsetDot4(I32 sum, I32 a, I32 b) { return signedDot4(sum, I32(U8(a) ^ 0x80), b); }
+JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) {
+  return offsetDot4(sum - offsetDot4(I32{}, I32{}, b), a, b);
+}
+#else
+inline constexpr int32_t kDotOffset = 0;
+JITQUANT_INLINE I32 offsetDot4(I32 sum, I32 a, I32 b) { return dot4(sum, a, b); }
+#endif
 
 // How many of `remaining` elements fit in a step of `size`.
 JITQUANT_INLINE int stepCount(int64_t remaining, int size) {

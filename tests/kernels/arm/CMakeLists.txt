@@ -1,0 +1,42 @@
+# The kernel tests alone, which need no torch, cross-compiled and run on an emulated CPU for each set.
+cmake_minimum_required(VERSION 3.22)
+project(jitquant_arm_tests LANGUAGES CXX)
+
+set(GOOGLETEST_DIR /usr/src/googletest/googletest CACHE PATH "GoogleTest's sources")
+cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../../..)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+add_compile_options(-Wall -Wextra -ffp-contract=off)
+include_directories(${root}/src ${root}/tests)
+set(kernel_optimization -O3)
+include(${root}/cmake/kernels.cmake)
+
+add_library(gtest STATIC ${GOOGLETEST_DIR}/src/gtest-all.cc ${GOOGLETEST_DIR}/src/gtest_main.cc)
+target_include_directories(gtest SYSTEM PUBLIC ${GOOGLETEST_DIR}/include PRIVATE ${GOOGLETEST_DIR})
+
+file(GLOB sources CONFIGURE_DEPENDS ../*.cpp)
+add_executable(test_kernels ${sources} selection_test.cpp)
+target_compile_options(test_kernels PRIVATE -O1)
+target_precompile_headers(test_kernels PRIVATE <gtest/gtest.h> <random>)
+target_link_libraries(test_kernels PRIVATE jitquant_kernels gtest)
+
+# Each set runs on a CPU that has nothing newer, where an instruction from beyond the set is a crash.
+enable_testing()
+function(test_on cpu set)
+  add_test(NAME ${set} COMMAND test_kernels --gtest_brief=1 --gtest_filter=Selection.*:*/${set})
+  set_tests_properties(${set} PROPERTIES ENVIRONMENT "QEMU_CPU=${cpu};JITQUANT_EXPECTED_ISA=${set}")
+endfunction()
+test_on(cortex-a72 neon)
+test_on(neoverse-n1 neon_dot)
+test_on(max,sve=off neon_i8mm)
+
+# linear_rows.cpp includes a set's vector header and its tile.
+set(tidy clang-tidy --quiet)
+set(flags -- --target=aarch64-linux-gnu -march=armv8.2-a+dotprod+i8mm -std=c++20 -Isrc)
+set(commands COMMAND ${tidy} src/kernels/isa.cpp ${flags})
+foreach(set neon neon_dot neon_i8mm)
+  list(APPEND commands COMMAND ${tidy} src/kernels/simd/linear_rows.cpp ${flags}
+       -DJITQUANT_SET=${set} -DJITQUANT_VEC_HEADER="kernels/vec/${set}.h")
+endforeach()
+add_custom_target(tidy ${commands} WORKING_DIRECTORY ${root} VERBATIM)
