@@ -1,5 +1,7 @@
 """Quantization of TorchScript models for CPUs."""
 
+# First, since it refuses a torch that the compiled module would not load beside.
+from .installation import cmake_prefix_path  # isort: skip
 from .api import (
     convert_dynamic_jit,
     convert_jit,
@@ -31,6 +33,7 @@ __all__ = [
     "ExportReport",
     "QConfig",
     "Report",
+    "cmake_prefix_path",
     "compare",
     "convert_dynamic_jit",
     "convert_jit",

@@ -1,7 +1,9 @@
 // Threads that go through many short phases together, which at::parallel_for cannot express.
 #pragma once
 
+#ifdef _OPENMP
 #include <omp.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -17,12 +19,17 @@ class TeamMember {
   static void runTeam(int64_t size, Body body) {
     alignas(64) std::atomic<int64_t> arrivals{0};
     if (size == 1) return body(TeamMember(0, 1, arrivals));
+#ifdef _OPENMP
     // The whole pool starts, since OpenMP ends the threads that a smaller team leaves out.
 #pragma omp parallel
     {
       const int64_t members = std::min<int64_t>(size, omp_get_num_threads()), index = omp_get_thread_num();
       if (index < members) body(TeamMember(index, members, arrivals));
     }
+#else
+    // torch's other thread pool does not promise that the members would run at the same time.
+    body(TeamMember(0, 1, arrivals));
+#endif
   }
 
   // Returns once every member has called it. OpenMP's own barrier costs a system call each time.

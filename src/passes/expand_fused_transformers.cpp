@@ -8,7 +8,7 @@ namespace {
 
 // As in torch's fused ops, any nonzero entry of a mask hides its key, and a query that sees no key gives
 // NaN. A nested tensor, which nn.TransformerEncoder makes of a padded batch, is padded for the layer.
-constexpr const char* kSource = R"(
+constexpr const char* kExpansionSource = R"(
 def heads_of(x, heads: int, width: int):
     return x.reshape([x.size(0), x.size(1), heads, width // heads]).transpose(1, 2)
 
@@ -89,26 +89,26 @@ def encoder_layer(source, width: int, heads: int, qkv_weight, qkv_bias, out_weig
     return nested_like(source, x if norm_first else torch.layer_norm(x, [width], gain2, shift2, eps))
 )";
 
-const Script& script() {
-  static const Script compiled(kSource);
+const Script& expansions() {
+  static const Script compiled(kExpansionSource);
   return compiled;
 }
 
 std::vector<Value*> expandAttention(Graph& graph, Node* node) {
   Value *query = node->input(0), *key = node->input(1), *value = node->input(2), *width = node->input(3);
-  const auto padded = [&](Value* x) { return script().insert(graph, "padded", {x}).front(); };
+  const auto padded = [&](Value* x) { return expansions().insert(graph, "padded", {x}).front(); };
   const char* project = key != value ? "project_three" : query != key ? "project_two" : "project_one";
-  const auto qkv = script().insert(
+  const auto qkv = expansions().insert(
       graph, project, {padded(query), padded(key), padded(value), width, node->input(5), node->input(6)});
   std::vector<NamedValue> arguments{query, key, qkv[0], qkv[1], qkv[2], width, node->input(4)};
   appendInputs(arguments, node, 7);
-  return script().insert(graph, "finish_attention", arguments);
+  return expansions().insert(graph, "finish_attention", arguments);
 }
 
 std::vector<Value*> expandEncoderLayer(Graph& graph, Node* node) {
   std::vector<NamedValue> arguments;
   appendInputs(arguments, node, 0);
-  return script().insert(graph, "encoder_layer", arguments);
+  return expansions().insert(graph, "encoder_layer", arguments);
 }
 
 bool hasQuantizedPart(const Module& module, Node* node, const ObserverFactory& factory) {

@@ -15,7 +15,7 @@ namespace {
 
 // A softmax over nothing but -inf gives NaN, where the fused op gives zeros. The mask may also have more
 // leading dimensions than the query.
-constexpr const char* kSource = R"(
+constexpr const char* kAttentionSource = R"(
 def no_bias():
     return torch.zeros([1, 1], dtype=6)
 
@@ -42,7 +42,7 @@ def is_plain(q, k, v, dim: int, mask_rank: int):
 )";
 
 Value* call(Graph& graph, const std::string& function, const std::vector<NamedValue>& arguments) {
-  static const Script script(kSource);
+  static const Script script(kAttentionSource);
   return script.insert(graph, function, arguments).front();
 }
 

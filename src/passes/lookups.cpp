@@ -12,7 +12,7 @@ namespace {
 
 // A bag over a linear layer's weight reads the rows first, and then sums them by their places. One more
 // row at the end stands for the padding.
-constexpr const char* kSource = R"(
+constexpr const char* kBagSource = R"(
 def by_place(indices, padding: Optional[int], rows: int):
     count = indices.numel()
     places = torch.arange(count, dtype=indices.dtype).view(indices.size())
@@ -41,7 +41,7 @@ Value* insertRowsOfLinear(Node* node, Value* packed, Value* indices) {
 }
 
 Value* insertBagOfLinear(Node* bag, Value* packed) {
-  static const Script script(kSource);
+  static const Script script(kBagSource);
   Graph& graph = *bag->owningGraph();
   const auto parts = script.insert(graph, "by_place", {bag->input(1), paddingOf(bag), bag->i(rowsKey())});
   std::vector<NamedValue> arguments{insertRowsOfLinear(bag, packed, parts[0]), parts[1]};

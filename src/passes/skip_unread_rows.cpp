@@ -17,7 +17,7 @@ namespace jitquant::passes {
 namespace {
 
 // But for `from_end`, these count `dim` from the end.
-constexpr const char* kSource = R"(
+constexpr const char* kCutSource = R"(
 def from_end(dim: int, rank: int):
     return dim - rank if dim >= 0 else dim
 
@@ -39,8 +39,8 @@ def cut_queries(q, k, v, batch: int, tokens: int, dim: int, start: int, end: int
     return q, tokens, query_dim
 )";
 
-const Script& script() {
-  static const Script compiled(kSource);
+const Script& cutScript() {
+  static const Script compiled(kCutSource);
   return compiled;
 }
 
@@ -136,16 +136,16 @@ class Region {
       Value* value = use.user->input(use.offset);
       auto& nodes = attentions.emplace_back(attentionBehind(value));
       if (!std::ranges::all_of(nodes, [&](Node* node) { return canMove(node); })) nodes.clear();
-      rank = nodes.empty() ? script().insert(graph, "widest", {rank, value}).front()
+      rank = nodes.empty() ? cutScript().insert(graph, "widest", {rank, value}).front()
                            : insertOp(graph, "prim::max", {rank, 3});
     }
-    Value* dim = script().insert(graph, "from_end", {cut.dim, rank}).front();
+    Value* dim = cutScript().insert(graph, "from_end", {cut.dim, rank}).front();
     std::unordered_map<Value*, Value*> cuts;
     for (size_t i = 0; i < entries_.size(); ++i) {
       if (!attentions[i].empty()) cutQueries(attentions[i], dim, cut);
       const auto [entry, isNew] = cuts.try_emplace(entries_[i].user->input(entries_[i].offset));
       if (isNew)
-        entry->second = script().insert(graph, "cut", {entry->first, dim, cut.start, cut.end}).front();
+        entry->second = cutScript().insert(graph, "cut", {entry->first, dim, cut.start, cut.end}).front();
       entries_[i].user->replaceInput(entries_[i].offset, entry->second);
     }
     for (Node* node : nodes_) node->moveBefore(reader_);
@@ -163,13 +163,13 @@ class Region {
     Graph& graph = *reader_->owningGraph();
     Node *attention = nodes.front(), *reshape = nodes.back();
     const auto shape = reshape->input(1)->node()->inputs();
-    const auto results = script().insert(graph, "cut_queries",
-                                         {attention->input(0), attention->input(1), attention->input(2),
-                                          shape[0], shape[1], dim, cut.start, cut.end});
+    const auto results = cutScript().insert(graph, "cut_queries",
+                                            {attention->input(0), attention->input(1), attention->input(2),
+                                             shape[0], shape[1], dim, cut.start, cut.end});
     attention->replaceInput(0, results[0]);
     if (isTensor(attention->input(3))) {
       attention->replaceInput(
-          3, script().insert(graph, "cut", {attention->input(3), results[2], cut.start, cut.end}).front());
+          3, cutScript().insert(graph, "cut", {attention->input(3), results[2], cut.start, cut.end}).front());
     }
     reshape->replaceInput(
         1,

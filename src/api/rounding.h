@@ -1,0 +1,20 @@
+// Rounding that needs no sample of a layer's input.
+#pragma once
+
+#include "passes/annotations.h"
+
+namespace jitquant::api {
+
+// Parameters of uint8 that cover a range, widened so that zero is exact.
+passes::QParams rangeParams(double low, double high);
+
+// The int8 scale of each row of a matrix.
+at::Tensor symmetricScales(const at::Tensor& matrix);
+
+// Mixes each block of a row, as a dynamic layer with `rotate` does to its input.
+at::Tensor rotated(const at::Tensor& matrix);
+
+// Whether a dynamic layer with this weight should rotate, if nothing is known of its input.
+bool favoursRotation(const at::Tensor& matrix);
+
+}  // namespace jitquant::api
