@@ -24,6 +24,8 @@ struct AttentionHead {
   int64_t keys, keyFeatures, valueFeatures;
   float scale;
   bool causal;  // query i sees keys 0 to i
+  // Optional: the query, key and value of the next head, which has the same strides, for prefetching.
+  const float* upcoming[3] = {};
 };
 
 // Queries are worked on in blocks of this many.

@@ -1,7 +1,6 @@
 #include "kernels/attention.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/ops/empty_like.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <torch/library.h>
 
@@ -45,7 +44,9 @@ at::Tensor allocateLikeAten(const at::Tensor& query, const at::Tensor& key, cons
   const bool fused = query.dim() == 4 && query.size(-1) == value.size(-1) && query.stride(-1) == 1 &&
                      key.stride(-1) == 1 && value.stride(-1) == 1 && (!mask || mask->dim() != 3);
   if (fused) {
-    at::Tensor output = at::empty_like(query);
+    if (query.is_non_overlapping_and_dense()) return emptyStrided(query.sizes(), query.strides(), at::kFloat);
+    at::Tensor output =
+        emptyStrided(query.sizes(), at::infer_dense_strides(query.sizes(), query.strides()), at::kFloat);
     if (output.stride(-1) == 1) return output;
   }
   return emptyRows(query.sizes(), value.size(-1));
@@ -106,6 +107,10 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
     const auto [begin, end] = range;
     for (int64_t index = begin / blocks; index * blocks < end; ++index) {
       const int64_t b = index / heads, h = index % heads;
+      const int64_t next = std::min(index + 1, batches * heads - 1);
+      const auto upcoming = [&](const Heads& x) {
+        return x.rows<const float>(next / heads, next % heads).data;
+      };
       const kernels::AttentionHead head{.query = q.rows<const float>(b, h),
                                         .key = k.rows<const float>(b, h),
                                         .value = v.rows<const float>(b, h),
@@ -116,7 +121,8 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
                                         .keyFeatures = keyFeatures,
                                         .valueFeatures = valueFeatures,
                                         .scale = factor,
-                                        .causal = causal};
+                                        .causal = causal,
+                                        .upcoming = {upcoming(q), upcoming(k), upcoming(v)}};
       const Scratch<float> scratch(scratchFloats(head));
       const int64_t first = std::max<int64_t>(begin - index * blocks, 0) * kernels::kQueryBlock;
       const int64_t last = std::min((end - index * blocks) * kernels::kQueryBlock, queries);

@@ -21,7 +21,12 @@ constexpr int64_t kCacheLine = 64;
 
 // With the sizes and strides that aten's binary operators give.
 at::Tensor emptyResult(const at::Tensor& a, const at::Tensor& b, at::ScalarType dtype) {
-  // A large result should reuse memory, which the iterator's does not.
+  // The iterator is slow to build and does not reuse memory, so its commonest answers are given here.
+  if (a.sizes() == b.sizes()) {
+    if (a.is_contiguous() && b.is_contiguous()) return emptyActivation(a.sizes(), dtype);
+    if (a.is_contiguous(at::MemoryFormat::ChannelsLast) && b.is_contiguous(at::MemoryFormat::ChannelsLast))
+      return emptyChannelsLast(a.sizes(), 1, dtype);
+  }
   constexpr int64_t kLarge = 1 << 15;
   if (a.numel() >= kLarge && a.is_non_overlapping_and_dense() && at::is_expandable_to(b.sizes(), a.sizes())) {
     return emptyStrided(a.sizes(), a.strides(), dtype);

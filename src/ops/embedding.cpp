@@ -46,7 +46,7 @@ at::Tensor lookUp(const at::Tensor& source, int64_t rows, int64_t features, Read
   const Integers indices = checkedIndices(source, rows);
   at::DimVector sizes(source.sizes());
   sizes.push_back(features);
-  at::Tensor output = emptyContiguous(sizes, at::kFloat);
+  at::Tensor output = emptyActivation(sizes, at::kFloat);
   float* target = output.mutable_data_ptr<float>();
   parallelRows(indices.size(), features, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) readRow(indices.values[i], target + i * features);
@@ -61,7 +61,7 @@ at::Tensor embedding(const Table& table, const at::Tensor& indices) {
 }
 
 at::Tensor embeddingUnpack(const Table& table) {
-  const at::Tensor indices = emptyContiguous({table->rows()}, at::kLong);
+  const at::Tensor indices = emptyActivation({table->rows()}, at::kLong);
   std::iota(indices.data_ptr<int64_t>(), indices.data_ptr<int64_t>() + table->rows(), int64_t{0});
   return embedding(table, indices);
 }
@@ -111,7 +111,7 @@ at::Tensor embeddingBag(const Table& table, const at::Tensor& source, const at::
   const std::vector<int64_t> bounds = bagBounds(offsets, indices.size(), includeLast);
   const int64_t bags = std::ssize(bounds) - 1, skipped = padding ? (*padding + rows) % rows : -1;
 
-  at::Tensor output = emptyContiguous({bags, features}, at::kFloat);
+  at::Tensor output = emptyActivation({bags, features}, at::kFloat);
   const float* factors = weights.data();
   const auto merge = JITQUANT_DISPATCH(activeIsa(), kernels::mergeEmbeddingRow);
   const RowMerge laterRows = mode == kMax ? RowMerge::max : RowMerge::add;

@@ -22,9 +22,10 @@ std::optional<int64_t> uniformRowStride(const at::Tensor& tensor) {
 }  // namespace
 
 at::Tensor emptyRows(c10::IntArrayRef sizes, int64_t features) {
-  std::vector<int64_t> shape = sizes.vec();
+  at::DimVector shape;
+  for (const int64_t size : sizes) shape.push_back(size);
   shape.back() = features;
-  return emptyContiguous(shape, at::kFloat);
+  return emptyActivation(shape, at::kFloat);
 }
 
 bool isCpuTensorOf(const at::Tensor& tensor, at::ScalarType dtype) {
@@ -42,7 +43,7 @@ FloatRows::FloatRows(const char* op, const char* name, const at::Tensor& source)
   TORCH_CHECK_VALUE(source.dim() > 0, "jitquant::", op, ": ", name,
                     " is a scalar, but needs a dimension of features");
   const std::optional<int64_t> uniform = uniformRowStride(source);
-  tensor = uniform ? source : source.contiguous();
+  tensor = uniform ? source : emptyActivation(source.sizes(), at::kFloat).copy_(source.detach());
   data = tensor.const_data_ptr<float>();
   count = c10::multiply_integers(source.sizes().slice(0, source.dim() - 1));
   features = source.size(-1);

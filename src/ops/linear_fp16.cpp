@@ -63,11 +63,10 @@ PackedLinearFp16::PackedLinearFp16(const at::Tensor& weight, const OptionalTenso
   const FeatureVector offsets(op, "bias", bias, outFeatures_);
 
   const int64_t panels = kernels::divideUp(outFeatures_, panelWidth_), padded = panels * panelWidth_;
-  panels_ = at::constant_pad_nd(toFp16(weight.detach()), {0, 0, 0, padded - outFeatures_})
-                .reshape({panels, panelWidth_, inFeatures_})
-                .transpose(1, 2)
-                .contiguous();
-  bias_ = emptyContiguous({padded}, at::kFloat).zero_();
+  panels_ = emptyWeight({panels, inFeatures_, panelWidth_}, at::kHalf);
+  panels_.transpose(1, 2).copy_(at::constant_pad_nd(toFp16(weight.detach()), {0, 0, 0, padded - outFeatures_})
+                                    .reshape({panels, panelWidth_, inFeatures_}));
+  bias_ = emptyWeight({padded}, at::kFloat).zero_();
   if (hasBias_) std::copy_n(offsets.data(), outFeatures_, bias_.mutable_data_ptr<float>());
 }
 

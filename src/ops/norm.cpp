@@ -196,7 +196,7 @@ at::Tensor mean(const at::Tensor& x, double xScale, int64_t xZeroPoint, at::IntA
   const Images input(op, operand);
   at::DimVector sizes{input.images, input.channels};
   if (keepDim) sizes.resize(x.dim(), 1);
-  at::Tensor output = emptyContiguous(sizes, at::kFloat);
+  at::Tensor output = emptyActivation(sizes, at::kFloat);
   std::copy_n(Moments(input).means(), output.numel(), output.mutable_data_ptr<float>());
   return format.finish(op, output);
 }

@@ -56,7 +56,7 @@ void forEachTransposedWeight(const ConvGeometry& geometry, Visit visit) {
 at::Tensor splitIntoPhases(const at::Tensor& values, const ConvGeometry& geometry,
                            const WeightColumns& columns) {
   const Extents kernel = directKernel(geometry);
-  at::Tensor direct = emptyContiguous(
+  at::Tensor direct = emptyWeight(
       {columns.count(), geometry.inChannels() / geometry.groups(), kernel[0], kernel[1], kernel[2]},
       at::kChar);
   auto* target = direct.mutable_data_ptr<int8_t>();
@@ -70,7 +70,7 @@ at::Tensor splitIntoPhases(const at::Tensor& values, const ConvGeometry& geometr
 }
 
 at::Tensor mergePhases(const at::Tensor& direct, const ConvGeometry& geometry) {
-  at::Tensor values = emptyContiguous(geometry.weightSizes(), at::kChar);
+  at::Tensor values = emptyWeight(geometry.weightSizes(), at::kChar);
   auto* target = values.mutable_data_ptr<int8_t>();
   const auto* source = direct.const_data_ptr<int8_t>();
   forEachTransposedWeight(geometry, [&](int64_t to, int64_t from) { target[to] = source[from]; });
@@ -89,7 +89,7 @@ bool isSlidingWindow(const ConvGeometry& geometry) {
 // For the layouts that say where each weight goes.
 template <class Layout>
 at::Tensor packAs(const Layout& layout, const at::Tensor& values) {
-  at::Tensor packed = emptyContiguous(layout.bytes(), at::kChar).zero_();
+  at::Tensor packed = emptyWeight(layout.bytes(), at::kChar).zero_();
   auto* target = packed.mutable_data_ptr<int8_t>();
   const auto* source = values.const_data_ptr<int8_t>();
   for (int64_t channel = 0; channel < layout.channels; ++channel) {
@@ -100,7 +100,7 @@ at::Tensor packAs(const Layout& layout, const at::Tensor& values) {
 
 template <class Layout>
 at::Tensor unpackFrom(const Layout& layout, const at::Tensor& packed) {
-  at::Tensor values = emptyContiguous({layout.channels, layout.columnLength()}, at::kChar);
+  at::Tensor values = emptyWeight({layout.channels, layout.columnLength()}, at::kChar);
   auto* target = values.mutable_data_ptr<int8_t>();
   const auto* source = packed.const_data_ptr<int8_t>();
   for (int64_t channel = 0; channel < layout.channels; ++channel) {
@@ -118,8 +118,8 @@ ConvGeometry winogradGeometry(const char* op, const at::Tensor& weight, at::IntA
                     "jitquant::", op, ": weight must have shape [16 * outputs, inputs] with 1 to ",
                     kernels::kMaxWinogradChannels, " inputs, but has ", weight.sizes());
   perAxis(op, "padding", padding, 2, 0);
-  const at::Tensor shaped = emptyContiguous({}, at::kChar)
-                                .expand({weight.size(0) / kernels::kWinogradPositions, weight.size(1), 3, 3});
+  const at::Tensor shaped =
+      emptyWeight({}, at::kChar).expand({weight.size(0) / kernels::kWinogradPositions, weight.size(1), 3, 3});
   return {{2, false, 1, padding, 0, 1}, shaped};
 }
 

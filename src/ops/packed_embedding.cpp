@@ -48,7 +48,7 @@ c10::intrusive_ptr<PackedEmbedding> PackedEmbedding::quantize(const at::Tensor& 
                     weight.sizes());
   const FloatRows source("embedding_prepack", "weight", weight);
   const int64_t rowBytes = bytesPerRow(source.features, bits);
-  const at::Tensor table = emptyContiguous({source.count, rowBytes}, at::kByte).zero_();
+  const at::Tensor table = emptyWeight({source.count, rowBytes}, at::kByte).zero_();
   uint8_t* target = table.mutable_data_ptr<uint8_t>();
   parallelRows(source.count, source.features, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r)

@@ -115,7 +115,7 @@ PackedMatrices::PackedMatrices(const at::Tensor& signedValues, const WeightColum
       depth_(layout.depth()),
       groups_(groups),
       groupColumns_(columns.count() / groups),
-      storage_(emptyContiguous(groups * groupBytes(), at::kChar)) {
+      storage_(emptyWeight(groups * groupBytes(), at::kChar)) {
   const auto* plain = signedValues.const_data_ptr<int8_t>();
   auto* packed = storage_.mutable_data_ptr<int8_t>();
   const int64_t blockBytes = kernels::kBlockColumns * depth_;
@@ -140,7 +140,7 @@ kernels::PackedMatrix PackedMatrices::matrix(const WeightColumns& columns, int64
 
 at::Tensor PackedMatrices::unpack() const {
   const int64_t length = layout_.channels * layout_.taps;
-  at::Tensor values = emptyContiguous({groups_ * groupColumns_, length}, at::kChar);
+  at::Tensor values = emptyWeight({groups_ * groupColumns_, length}, at::kChar);
   const auto* packed = storage_.const_data_ptr<int8_t>();
   auto* plain = values.mutable_data_ptr<int8_t>();
   const Scratch<int8_t> line(depth_);

@@ -25,7 +25,7 @@ at::Tensor checkedParams(const char* op, const at::Tensor& q, const at::Tensor& 
 
 at::Tensor rotate(const at::Tensor& x) {
   const FloatRows input("rotate", "x", x);
-  at::Tensor output = emptyContiguous(x.sizes(), at::kFloat);
+  at::Tensor output = emptyActivation(x.sizes(), at::kFloat);
   float* target = output.mutable_data_ptr<float>();
   const auto rotateRow = JITQUANT_DISPATCH(activeIsa(), kernels::rotateRow);
   parallelRows(input.count, input.features, [&](int64_t begin, int64_t end) {
@@ -48,7 +48,7 @@ std::tuple<at::Tensor, at::Tensor> quantizeRows(const at::Tensor& x, bool rotate
 
 at::Tensor dequantizeRows(const at::Tensor& q, const at::Tensor& rowParams) {
   const QuantizedTensor input("dequantize_rows", q, rowParams);
-  at::Tensor output = emptyContiguous(q.sizes(), at::kFloat);
+  at::Tensor output = emptyActivation(q.sizes(), at::kFloat);
   float* target = output.mutable_data_ptr<float>();
   const auto dequantizeRow = JITQUANT_DISPATCH(activeIsa(), kernels::dequantizeRow);
   parallelRows(input.count, input.features, [&](int64_t begin, int64_t end) {
@@ -69,7 +69,7 @@ class Normalization {
         weight_(kOp, "weight", weight, input_.features),
         bias_(kOp, "bias", bias, input_.features),
         norm_{input_.features, weight_.data(), bias_.data(), static_cast<float>(epsilon)},
-        output_(emptyContiguous(input_.tensor.sizes(), at::kFloat)) {}
+        output_(emptyActivation(input_.tensor.sizes(), at::kFloat)) {}
 
   const at::Tensor& output() const { return output_; }
 
@@ -130,7 +130,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> layerNormQuantize(const at::Tenso
 }  // namespace
 
 QuantizedTensor::QuantizedTensor(c10::IntArrayRef sizes)
-    : QuantizedTensor("quantize_rows", emptyContiguous(sizes, at::kByte), emptyRows(sizes, kParamsPerRow)) {}
+    : QuantizedTensor("quantize_rows", emptyActivation(sizes, at::kByte), emptyRows(sizes, kParamsPerRow)) {}
 
 QuantizedTensor::QuantizedTensor(const char* op, const at::Tensor& q, const at::Tensor& rowParams)
     : levels(q.contiguous()),

@@ -48,7 +48,7 @@ at::Tensor copyState(const char* op, const at::Tensor& state, c10::IntArrayRef s
   const FloatRows source(op, "hx", state);
   TORCH_CHECK_VALUE(state.sizes() == sizes, "jitquant::", op, ": hx must have shape ", sizes, ", but has ",
                     state.sizes());
-  at::Tensor copy = emptyContiguous(sizes, at::kFloat);
+  at::Tensor copy = emptyActivation(sizes, at::kFloat);
   float* target = copy.mutable_data_ptr<float>();
   for (int64_t r = 0; r < source.count; ++r)
     std::copy_n(source[r], source.features, target + r * source.features);

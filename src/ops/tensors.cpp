@@ -2,9 +2,12 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <sys/mman.h>
 
 #include <array>
 #include <atomic>
+#include <bit>
+#include <cstdlib>
 
 namespace jitquant::ops {
 namespace {
@@ -24,45 +27,62 @@ class Shelf {
   // Pushes the others down, so that the block most likely to be in cache is taken first.
   static void putBack(void* block) {
     for (size_t i = 0; i < slots_.size() && block; ++i) block = slots_[i].exchange(block);
-    c10::free_cpu(block);
+    if (block) c10::free_cpu(block);
   }
 
-  static inline std::array<std::atomic<void*>, 3> slots_{};
+  alignas(64) static inline std::array<std::atomic<void*>, 3> slots_{};
 };
 
-// malloc returns large blocks to the system when they are freed, and the next layer then pays a
-// page fault for every page of its output. Reusing them holds at most 96 MB.
-class ActivationAllocator final : public c10::Allocator {
- public:
-  c10::DataPtr allocate(size_t bytes) override {
-    if (bytes <= kSmallest / 2 || bytes > kLargest) return c10::GetCPUAllocator()->allocate(bytes);
-    return takeFitting(bytes);
-  }
-
-  void copy_data(void* target, const void* source, size_t bytes) const override {
-    default_copy_data(target, source, bytes);
-  }
-
- private:
-  static constexpr size_t kSmallest = size_t{256} << 10;
-  static constexpr size_t kLargest = size_t{16} << 20;
-
-  template <size_t kBytes = kSmallest>
-  static c10::DataPtr takeFitting(size_t bytes) {
-    if constexpr (kBytes < kLargest) {
-      if (bytes > kBytes) return takeFitting<2 * kBytes>(bytes);
+// Allocators are never destroyed, since tensors that point to them can outlive static destructors.
+template <c10::DataPtr (*kAllocate)(size_t)>
+c10::Allocator* allocatorOf() {
+  struct Allocator final : c10::Allocator {
+    c10::DataPtr allocate(size_t bytes) override { return kAllocate(bytes); }
+    void copy_data(void* target, const void* source, size_t bytes) const override {
+      default_copy_data(target, source, bytes);
     }
-    return Shelf<kBytes>::take();
+  };
+  static auto* const allocator = new Allocator;
+  return allocator;
+}
+
+// malloc is slow to align a small block. It returns a large one to the system when it is freed, and the
+// next layer then pays a page fault for every page of its output. Reusing blocks holds at most 96 MB.
+c10::DataPtr allocateActivation(size_t bytes) {
+  constexpr int kSmallest = 6, kLargest = 24;  // powers of two
+  static constexpr auto kShelves = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{&Shelf<size_t{1} << (kSmallest + kIndex)>::take...};
+  }(std::make_integer_sequence<int, kLargest - kSmallest + 1>());
+  if (bytes == 0 || bytes > size_t{1} << kLargest) return c10::GetCPUAllocator()->allocate(bytes);
+  return kShelves[std::bit_width((bytes - 1) >> kSmallest)]();
+}
+
+// Layers with few rows stream their weights, and would miss the TLB at every small page.
+c10::DataPtr allocateWeight(size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (void* block = nullptr; bytes >= kHugePage && posix_memalign(&block, kHugePage, bytes) == 0) {
+    madvise(block, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+    return {block, block, &std::free, at::kCPU};
   }
-};
+#endif
+  return c10::GetCPUAllocator()->allocate(bytes);
+}
+
+constexpr c10::DispatchKeySet kCpu(c10::DispatchKey::CPU);
 
 }  // namespace
 
 at::Tensor emptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) {
-  // Never destroyed, since tensors that point to it can outlive static destructors.
-  static auto* const allocator = new ActivationAllocator;
-  return at::detail::empty_strided_generic(sizes, strides, allocator,
-                                           c10::DispatchKeySet(c10::DispatchKey::CPU), dtype);
+  return at::detail::empty_strided_generic(sizes, strides, allocatorOf<allocateActivation>(), kCpu, dtype);
+}
+
+at::Tensor emptyActivation(at::IntArrayRef sizes, at::ScalarType dtype) {
+  return at::detail::empty_generic(sizes, allocatorOf<allocateActivation>(), kCpu, dtype, std::nullopt);
+}
+
+at::Tensor emptyWeight(at::IntArrayRef sizes, at::ScalarType dtype) {
+  return at::detail::empty_generic(sizes, allocatorOf<allocateWeight>(), kCpu, dtype, std::nullopt);
 }
 
 }  // namespace jitquant::ops

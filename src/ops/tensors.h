@@ -7,11 +7,11 @@
 
 namespace jitquant::ops {
 
-inline at::Tensor emptyContiguous(at::IntArrayRef sizes, at::ScalarType dtype) {
-  return at::detail::empty_cpu(sizes, dtype);
-}
+// Contiguous, for data that lives as long as a model.
+at::Tensor emptyWeight(at::IntArrayRef sizes, at::ScalarType dtype);
 
-// For activations: large ones reuse the memory of those freed before.
+// For activations, which reuse the memory of those freed before. The first is contiguous.
+at::Tensor emptyActivation(at::IntArrayRef sizes, at::ScalarType dtype);
 at::Tensor emptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype);
 
 // `x` with no gaps or overlaps in memory, and with the strides that empty_like(x) has.

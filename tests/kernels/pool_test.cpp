@@ -69,4 +69,24 @@ TEST_P(Pool, AverageCoversEveryChannelTail) {
   }
 }
 
+TEST_P(Pool, AverageCoversLongRowsOfFewChannels) {
+  std::mt19937 random;
+  constexpr PoolWindow kOne[] = {{0, 1, 1}}, kHeight[] = {{0, 2, 2}};
+  for (int channels = 1; channels <= 17; ++channels) {
+    for (const int width : {64, 131}) {
+      const PoolWindow row[] = {{0, width, width}};
+      const GuardedBuffer<uint8_t> input(2 * width * channels, random, 0, 255);
+      const EpilogueTester epilogue(Output::floats, channels, random);
+      const PoolArgs args{
+          input.data(), channels, {{1, 1, 1, kOne}, {2, 1, 1, kHeight}, {width, 1, 1, row}}, 0, 1};
+      JITQUANT_DISPATCH(isa(), averagePool)(args, 1.3F, 120, epilogue);
+      for (int channel = 0; channel < channels; ++channel) {
+        float sum = 0;
+        for (int pixel = 0; pixel < 2 * width; ++pixel) sum += input[pixel * channels + channel] - 120;
+        ASSERT_TRUE(epilogue.holds(channel, std::fma(sum, 1.3F / (2 * width), epilogue.zeroPoint)));
+      }
+    }
+  }
+}
+
 }  // namespace jitquant::kernels

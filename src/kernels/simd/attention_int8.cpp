@@ -224,6 +224,16 @@ struct OutputStore {
   }
 };
 
+// A head's rows are short and far apart, so the CPU does not foresee them.
+JITQUANT_INLINE void prefetchToken(const AttentionHead& head, int64_t token) {
+  if (!head.upcoming[0] || token >= head.keys) return;
+  for (int64_t i = 0; i < head.keyFeatures; i += 16) {
+    __builtin_prefetch(head.upcoming[0] + token * head.query.stride + i, 0, 2);
+    __builtin_prefetch(head.upcoming[1] + token * head.key.stride + i, 0, 2);
+    __builtin_prefetch(head.upcoming[2] + token * head.value.stride + i, 0, 2);
+  }
+}
+
 // Turns the scores of up to kLanes rows of a block, from `row` on, into levels of weights. `scales` go in
 // as those of the queries, and come out as those of the results. Returns whether 8 bits were enough.
 bool weighRows(const AttentionHead& head, const Workspace& space, int64_t firstQuery, int row, int count,
@@ -238,6 +248,7 @@ bool weighRows(const AttentionHead& head, const Workspace& space, int64_t firstQ
   float largest[kLanes], inverses[kLanes];
   store(largest, reduceRows(parts, kMax));
   for (int r = 0; r < count; ++r) {
+    prefetchToken(head, firstQuery + row + r);
     float* weights = scores[r];
     F32 weightedKeyScale{}, weightSum{}, peak{};
     parts[r] = exponentiate(weights, keys, largest[r], [&](int64_t i, F32 weight) {

@@ -17,19 +17,40 @@ struct RowStore {
   FloatOutput output;
   int64_t rowEnd;
 
-  // The sums pass through the stack, so that all shapes of tile share one copy of the activations.
   template <int kRows, int kVectors>
   JITQUANT_INLINE void operator()(int64_t row, int64_t column, int count,
                                   F32 (&sums)[kRows][kVectors]) const {
-    F32 values[kRows * kWidest];
     JITQUANT_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
       const F32 scale = load<F32>(columns.scales + column + v * kLanes);
       const F32 bias = load<F32>(columns.bias + column + v * kLanes);
-      JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
-        values[r * kWidest + v] = fma(sums[r][v] * params[row + r].scale, scale, bias);
-      }
+      JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] =
+          fma(sums[r][v] * params[row + r].scale, scale, bias);
+    }
+    if constexpr (kVectors == kTileVectors) {
+      if (output.activation == Activation::none && count == kVectors * kLanes)
+        return storeWhole(row, column, sums);
+    }
+    // The values pass through the stack, so that all shapes of tile share one copy of the activations.
+    F32 values[kRows * kWidest];
+    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
+      JITQUANT_UNROLL for (int64_t v = 0; v < kVectors; ++v) values[r * kWidest + v] = sums[r][v];
     }
     finish({row, column, kRows, count}, values);
+  }
+
+  template <int kRows, int kVectors>
+  JITQUANT_INLINE void storeWhole(int64_t row, int64_t column, F32 (&values)[kRows][kVectors]) const {
+    const FloatOutput target = output;
+    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
+      const int64_t offset = (row + r) * target.stride + column;
+      if (target.residual) {
+        JITQUANT_UNROLL for (int64_t v = 0; v < kVectors; ++v) values[r][v] +=
+            load<F32>(target.residual + offset + v * kLanes);
+      }
+      JITQUANT_UNROLL for (int64_t v = 0; v < kVectors; ++v)
+          store(target.data + offset + v * kLanes, values[r][v]);
+    }
+    prefetchTile(target, {row + kRows, column, stepCount(rowEnd - row - kRows, kRows), kVectors * kLanes});
   }
 
   [[gnu::noinline]] void finish(const OutputTile& tile, const F32* values) const {

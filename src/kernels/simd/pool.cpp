@@ -9,6 +9,7 @@ using namespace JITQUANT_SET;
 namespace {
 
 constexpr int kChannels = sizeof(U8);  // per step
+constexpr int32_t kPiece = 1 << 22;    // pixels whose sum is sure to fit 32 bits
 
 // One window of one step of channels.
 struct Box {
@@ -18,6 +19,8 @@ struct Box {
   int64_t steps[3];
   float divisor;
   int channels;
+
+  int64_t pixels() const { return counts[0] * counts[1] * counts[2]; }
 
   template <class Visit>
   JITQUANT_INLINE void forEachPixel(Visit visit) const {
@@ -58,6 +61,47 @@ JITQUANT_INLINE void forEachBox(const PoolArgs args, Reduce reduce) {
   }
 }
 
+// Adds each channel's sum over the box, less the zero points, to `totals`.
+JITQUANT_INLINE void sumPixels(const Box& box, int32_t zeroPoint, F32 (&totals)[4]) {
+  I32 sums[4] = {};
+  int32_t summed = 0;
+  const auto flush = [&]() __attribute__((always_inline)) {
+    JITQUANT_UNROLL for (int v = 0; v < 4; ++v) {
+      totals[v] += toFloat(sums[v] - summed * zeroPoint);
+      sums[v] = I32{};
+    }
+    summed = 0;
+  };
+  box.forEachPixel([&](const uint8_t* pixel) __attribute__((always_inline)) {
+    JITQUANT_UNROLL for (int v = 0; v < 4; ++v) {
+      if (v * kLanes < box.channels)
+        sums[v] += loadBytes(pixel + v * kLanes, stepCount(box.channels - v * kLanes, kLanes));
+    }
+    if (++summed == kPiece) [[unlikely]]
+      flush();
+  });
+  flush();
+}
+
+// The same for long rows of adjacent pixels that fit one vector of sums. Several are read as one wide pixel.
+[[gnu::noinline]] F32 sumFewChannels(const Box box, int32_t zeroPoint) {
+  const int group = kChannels / box.channels, bytes = group * box.channels;
+  Box wide = box, rest = box;
+  wide.counts[2] = box.counts[2] / group;
+  wide.steps[2] = bytes;
+  rest.start += wide.counts[2] * bytes;
+  rest.counts[2] = box.counts[2] % group;
+  I32 sums[4] = {};
+  wide.forEachPixel([&](const uint8_t* pixels) __attribute__((always_inline)) {
+    JITQUANT_UNROLL for (int v = 0; v < 4; ++v) sums[v] +=
+        loadBytes(pixels + v * kLanes, v < 3 ? kLanes : bytes - 3 * kLanes);
+  });
+  I32 folded{};
+  rest.forEachPixel([&](const uint8_t* pixel) { folded += loadBytes(pixel, box.channels); });
+  for (int i = 0; i < bytes; ++i) folded[i % box.channels] += sums[i / kLanes][i % kLanes];
+  return toFloat(folded - static_cast<int32_t>(box.pixels()) * zeroPoint);
+}
+
 }  // namespace
 
 template <>
@@ -73,29 +117,16 @@ void maxPool<kIsa>(const PoolArgs& args, uint8_t* output) {
 template <>
 void averagePool<kIsa>(const PoolArgs& args, float inputScale, int32_t inputZeroPoint,
                        const Epilogue& epilogue) {
-  constexpr int32_t kPiece = 1 << 22;  // pixels whose sum is sure to fit 32 bits
   const Writer writer(epilogue);
   const F32 zeroPoint = splat(epilogue.zeroPoint);
   forEachBox(args, [&](const Box& box, int64_t index) {
     F32 values[4] = {};
-    I32 sums[4] = {};
-    int32_t summed = 0;
-    const auto flush = [&]() __attribute__((always_inline)) {
-      JITQUANT_UNROLL for (int v = 0; v < 4; ++v) {
-        values[v] += toFloat(sums[v] - summed * inputZeroPoint);
-        sums[v] = I32{};
-      }
-      summed = 0;
-    };
-    box.forEachPixel([&](const uint8_t* pixel) __attribute__((always_inline)) {
-      JITQUANT_UNROLL for (int v = 0; v < 4; ++v) {
-        if (v * kLanes < box.channels)
-          sums[v] += loadBytes(pixel + v * kLanes, stepCount(box.channels - v * kLanes, kLanes));
-      }
-      if (++summed == kPiece) [[unlikely]]
-        flush();
-    });
-    flush();
+    if (box.channels == box.steps[2] && box.channels <= kChannels / 4 && box.counts[2] >= kChannels &&
+        box.pixels() < kPiece) {
+      values[0] = sumFewChannels(box, inputZeroPoint);
+    } else {
+      sumPixels(box, inputZeroPoint, values);
+    }
     JITQUANT_UNROLL for (F32& value : values) value = fma(value, splat(inputScale / box.divisor), zeroPoint);
     writer.writeAny(index, values, box.channels);
   });
