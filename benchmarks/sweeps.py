@@ -1,19 +1,24 @@
-"""Time each operator on odd and large shapes, beside its float form and the CPU's int8 peak."""
+"""Time each operator on odd and large shapes, beside its float form and the CPU's int8 peak.
+
+Both forms are called from TorchScript, as they are in a model.
+"""
 
 import argparse
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 import jitquant
 
 ops = torch.ops.jitquant
-IN, OUT = (0.03, 0), (0.5, 128)
+SCALE = 0.03
+IN, OUT = f"{SCALE}, 0", "0.5, 128"
 
 
 class Case(NamedTuple):
@@ -33,6 +38,24 @@ def seconds(run: Callable[[], Any], budget: float = 0.06) -> float:
     return statistics.median(times[1:])
 
 
+def scripted(expression: str, **values: Any) -> Callable[[], Any]:
+    """A call of the TorchScript function that evaluates `expression` on those `values` that it names."""
+    used = {name: value for name, value in values.items() if re.search(rf"\b{name}\b", expression)}
+    types = ("Tensor" if isinstance(value, Tensor) else value._type() for value in used.values())
+    parameters = ", ".join(f"{name}: {kind}" for name, kind in zip(used, types, strict=True))
+    unit = torch._C.CompilationUnit()
+    unit.define(
+        f"def run({parameters}):\n  return {expression}\n", {"jitquant": ops, "aten": torch.ops.aten}.get
+    )
+    return partial(unit.run, *used.values())
+
+
+def case(name: str, ours: str, original: str, multiplies: int | None = None, **values: Any) -> Case:
+    return Case(
+        name, scripted(f"jitquant.{ours}", **values), scripted(f"aten.{original}", **values), multiplies
+    )
+
+
 def weight(*shape: int, channel_axis: int = 0) -> tuple[Tensor, tuple[Tensor, ...]]:
     """A float weight, and the arguments that pack it."""
     values, channels = torch.randint(-127, 128, shape, dtype=torch.int8), shape[channel_axis]
@@ -47,73 +70,63 @@ def weight(*shape: int, channel_axis: int = 0) -> tuple[Tensor, tuple[Tensor, ..
 def image(*shape: int) -> tuple[Tensor, Tensor]:
     """Channels-last, which suits torch's float kernels best too."""
     q = torch.randint(0, 256, shape, dtype=torch.uint8).movedim(1, -1).contiguous().movedim(-1, 1)
-    return q, q * IN[0]
+    return q, q * SCALE
 
 
 def linears(rows: int, inputs: int, outputs: int) -> Iterator[Case]:
     (w, parts), (q, x) = weight(outputs, inputs), image(rows, inputs)
-    packed, halves = ops.linear_prepack(*parts), ops.linear_fp16_prepack(w)
+    values = {
+        "q": q,
+        "x": x,
+        "w": w,
+        "packed": ops.linear_prepack(*parts),
+        "halves": ops.linear_fp16_prepack(w),
+    }
     shape, count = f"{rows}x{inputs}x{outputs}", rows * inputs * outputs
-    yield Case(f"linear {shape}", lambda: ops.linear(q, *IN, packed, *OUT), lambda: F.linear(x, w), count)
-    yield Case(
-        f"linear_dynamic {shape}", lambda: ops.linear_dynamic(x, packed), lambda: F.linear(x, w), count
-    )
-    yield Case(f"linear_fp16 {shape}", lambda: ops.linear_fp16(x, halves), lambda: F.linear(x, w))
+    yield case(f"linear {shape}", f"linear(q, {IN}, packed, {OUT})", "linear(x, w)", count, **values)
+    yield case(f"linear_dynamic {shape}", "linear_dynamic(x, packed)", "linear(x, w)", count, **values)
+    yield case(f"linear_fp16 {shape}", "linear_fp16(x, halves)", "linear(x, w)", **values)
 
 
 def conv(shape: tuple[int, ...], outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> Case:
     op, (q, x) = f"conv{len(shape) - 2}d", image(*shape)
     w, parts = weight(outputs, shape[1] // groups, *[kernel] * (len(shape) - 2))
     geometry = stride, kernel // 2, 1, groups
-    packed, ours, original = (
-        getattr(ops, f"{op}_prepack")(*parts, *geometry),
-        getattr(ops, op),
-        getattr(F, op),
-    )
-    count = original(x, w, None, *geometry).numel() * w[0].numel()
+    values = {"q": q, "x": x, "w": w, "packed": getattr(ops, f"{op}_prepack")(*parts, *geometry)}
+    count = getattr(torch, op)(x, w, None, *geometry).numel() * w[0].numel()
     name = f"{op} {shape} to {outputs}, k{kernel} s{stride} g{groups}"
-    return Case(name, lambda: ours(q, *IN, packed, *OUT), lambda: original(x, w, None, *geometry), count)
+    original = f"{op}(x, w, None, {stride}, {kernel // 2}, 1, {groups})"
+    return case(name, f"{op}(q, {IN}, packed, {OUT})", original, count, **values)
 
 
 def transposed(shape: tuple[int, ...], outputs: int, kernel: int) -> Case:
     (q, x), (w, parts) = image(*shape), weight(shape[1], outputs, kernel, kernel, channel_axis=1)
-    packed = ops.conv_transpose2d_prepack(*parts, 2)
-    return Case(
-        f"conv_transpose2d {shape} to {outputs}, k{kernel} s2",
-        lambda: ops.conv_transpose2d(q, *IN, packed, *OUT),
-        lambda: F.conv_transpose2d(x, w, None, 2),
-        x.numel() * w[0].numel(),
+    values = {"q": q, "x": x, "w": w, "packed": ops.conv_transpose2d_prepack(*parts, 2)}
+    name, count = f"conv_transpose2d {shape} to {outputs}, k{kernel} s2", x.numel() * w[0].numel()
+    return case(
+        name, f"conv_transpose2d(q, {IN}, packed, {OUT})", "conv_transpose2d(x, w, None, 2)", count, **values
     )
 
 
 def elementwise(shape: tuple[int, ...]) -> Iterator[Case]:
     (q, x), (r, y) = image(*shape), image(*shape)
-    yield Case(f"add {shape}", lambda: ops.add(q, *IN, r, *IN, *OUT), lambda: x + y)
-    yield Case(f"relu {shape}", lambda: ops.relu(q, 9), x.relu)
-    yield Case(f"max_pool2d {shape}", lambda: ops.max_pool2d(q, 3, 2, 1), lambda: F.max_pool2d(x, 3, 2, 1))
-    yield Case(
-        f"avg_pool2d {shape}", lambda: ops.avg_pool2d(q, *IN, 2, scale=0.03), lambda: F.avg_pool2d(x, 2)
-    )
-    yield Case(
-        f"adaptive_avg_pool2d {shape}",
-        lambda: ops.adaptive_avg_pool2d(q, *IN, 1, *OUT),
-        lambda: F.adaptive_avg_pool2d(x, 1),
-    )
+    for ours, original in [
+        (f"add(q, {IN}, r, {IN}, {OUT})", "add(x, y)"),
+        ("relu(q, 9)", "relu(x)"),
+        ("max_pool2d(q, 3, 2, 1)", "max_pool2d(x, 3, 2, 1)"),
+        (f"avg_pool2d(q, {IN}, 2, scale={SCALE})", "avg_pool2d(x, 2)"),
+        (f"adaptive_avg_pool2d(q, {IN}, 1, {OUT})", "adaptive_avg_pool2d(x, 1)"),
+    ]:
+        yield case(f"{ours.partition('(')[0]} {shape}", ours, original, q=q, r=r, x=x, y=y)
 
 
 def sequence_ops(tokens: int, heads: int, width: int) -> Iterator[Case]:
     q, k, v = torch.randn(3, 1, tokens, heads, width).transpose(2, 3)
-    rows, gain = torch.randn(tokens, heads * width), torch.ones(heads * width)
-    yield Case(
-        f"attention {tokens}x{heads}x{width}",
-        lambda: ops.attention(q, k, v, allow_int8=True),
-        lambda: F.scaled_dot_product_attention(q, k, v),
-    )
-    yield Case(
-        f"layer_norm {tokens}x{len(gain)}",
-        lambda: ops.layer_norm(rows, rows, gain, gain, 1e-5),
-        lambda: F.layer_norm(rows + rows, gain.shape, gain, gain),
-    )
+    x, gain = torch.randn(tokens, heads * width), torch.ones(heads * width)
+    ours, original = "attention(q, k, v, allow_int8=True)", "scaled_dot_product_attention(q, k, v)"
+    yield case(f"attention {tokens}x{heads}x{width}", ours, original, q=q, k=k, v=v)
+    ours, original = "layer_norm(x, x, gain, gain, 1e-5)", f"layer_norm(x + x, [{len(gain)}], gain, gain)"
+    yield case(f"layer_norm {tokens}x{len(gain)}", ours, original, x=x, gain=gain)
 
 
 def cases() -> Iterator[Case]:
@@ -157,10 +170,10 @@ def main() -> None:
     peak = 240 * threads * 2048 * 256 / seconds(ideal.ours, 0.5)
     print(f"{jitquant.isa()}, {threads} thread(s), peak {peak / 1e9:.0f} GMAC/s")
     print(f"{'':58}{'ms':>9}{'vs float':>10}{'of peak':>9}")
-    for case in cases():
-        ours, original = seconds(case.ours), seconds(case.original)
-        share = f"{case.multiplies / ours / peak:9.0%}" if case.multiplies else ""
-        print(f"{case.name:58}{ours * 1e3:9.3f}{original / ours:9.1f}x{share}", flush=True)
+    for row in cases():
+        ours, original = seconds(row.ours), seconds(row.original)
+        share = f"{row.multiplies / ours / peak:9.0%}" if row.multiplies else ""
+        print(f"{row.name:58}{ours * 1e3:9.4f}{original / ours:9.1f}x{share}", flush=True)
 
 
 if __name__ == "__main__":
