@@ -4,6 +4,10 @@
 #include <sys/sysctl.h>
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(__x86_64__) && defined(__linux__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 namespace jitquant::kernels {
@@ -34,6 +38,23 @@ ArmFeatures armFeatures() {
 }
 
 }  // namespace
+#elif defined(__x86_64__)
+namespace {
+
+// Linux lets a process use the matrix registers only after it has asked.
+bool enableAmx() {
+#if defined(__linux__)
+  constexpr unsigned kTileAndInt8 = 3U << 24;
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;  // ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (d & kTileAndInt8) == kTileAndInt8 &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
+}  // namespace
 #endif
 
 const char* isaName(Isa isa) {
@@ -54,6 +75,8 @@ bool cpuSupports(Isa isa) {
     case Isa::avx512_vnni:
       return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
              __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+    case Isa::amx:
+      return cpuSupports(Isa::avx512_vnni) && enableAmx();
 #elif defined(__aarch64__)
     case Isa::neon_dot:
       return armFeatures().dotProduct;

@@ -12,7 +12,8 @@
 // JITQUANT_ISA's values.
 #if defined(__x86_64__)
 #define JITQUANT_FOR_EACH_ISA(F, ...) \
-  F(portable, __VA_ARGS__) F(avx2, __VA_ARGS__) F(avx_vnni, __VA_ARGS__) F(avx512_vnni, __VA_ARGS__)
+  F(portable, __VA_ARGS__)            \
+  F(avx2, __VA_ARGS__) F(avx_vnni, __VA_ARGS__) F(avx512_vnni, __VA_ARGS__) F(amx, __VA_ARGS__)
 #elif defined(__aarch64__)
 #define JITQUANT_FOR_EACH_ISA(F, ...) F(neon, __VA_ARGS__) F(neon_dot, __VA_ARGS__) F(neon_i8mm, __VA_ARGS__)
 #else

@@ -54,6 +54,23 @@ TEST_P(Conv, WritesOnlyThePartItIsAsked) {
   }
 }
 
+// AVX2 and AMX copy the depth in stretches, and AMX reads evenly spaced rows in place.
+TEST_P(Conv, CoversDeepRowsInBands) {
+  for (const int inputs : {64, 100, 515, 1090}) {
+    for (const int kernel : {1, 2}) {
+      for (const int outputs : {20, 112}) {
+        ConvTester{.height = 2,
+                   .width = 19,
+                   .inputs = inputs,
+                   .outputs = outputs,
+                   .kernel = kernel,
+                   .asymmetric = inputs == 100}
+            .testDense(isa());
+      }
+    }
+  }
+}
+
 TEST_P(Conv, SumsLongReductionsInPieces) {
   for (const bool asymmetric : {false, true}) {
     ConvTester{

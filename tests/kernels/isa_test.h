@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "kernels/amx_emulator.h"
 #include "kernels/isa.h"
 
 namespace jitquant::kernels {
@@ -10,7 +11,7 @@ namespace jitquant::kernels {
 class IsaTest : public testing::TestWithParam<Isa> {
  protected:
   void SetUp() override {
-    if (!cpuSupports(isa())) GTEST_SKIP() << "this CPU has no " << isaName(isa());
+    if (!cpuSupports(isa()) && !emulate(isa())) GTEST_SKIP() << "this CPU has no " << isaName(isa());
   }
 
   static Isa isa() { return GetParam(); }

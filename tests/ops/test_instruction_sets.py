@@ -14,7 +14,7 @@ ops = torch.ops.jitquant
 if platform.machine() in ("aarch64", "arm64"):
     NAMES = ["neon", "neon_dot", "neon_i8mm"]
 else:
-    NAMES = ["portable", "avx2", "avx_vnni", "avx512_vnni"]
+    NAMES = ["portable", "avx2", "avx_vnni", "avx512_vnni", "amx"]
 
 
 def digest_of_results():

@@ -23,9 +23,23 @@
 #include "kernels/tile/broadcast.h"
 #endif
 
+// A set with a matrix unit multiplies bands of rows on it. Its tiles then only finish the sums.
+#ifdef JITQUANT_BAND_HEADER
+#include JITQUANT_BAND_HEADER
+#endif
+
 namespace jitquant::kernels::JITQUANT_SET {
 
 namespace tile {
+
+#ifdef JITQUANT_BAND_HEADER
+inline constexpr bool kHasBands = true;
+#else
+inline constexpr bool kHasBands = false;
+struct BandScope {
+  BandScope(int64_t /*rows*/, int64_t /*depth*/) {}
+};
+#endif
 
 inline constexpr int32_t kOnes = 0x01010101;
 
@@ -62,6 +76,12 @@ struct Panel {
   int64_t fetchStep;
 };
 
+// Rows that tiles work through. `products` holds their sums, if the matrix unit has taken them already.
+struct Band {
+  int begin, end;
+  const int32_t* products = nullptr;
+};
+
 template <int kVectors, class Store>
 JITQUANT_INLINE decltype(auto) forPanel(const Store& store, int64_t column, int columnCount) {
   if constexpr (requires { store.template forPanel<kVectors>(column, columnCount); }) {
@@ -73,7 +93,7 @@ JITQUANT_INLINE decltype(auto) forPanel(const Store& store, int64_t column, int 
 
 // Runs tiles of one shape from `row` for as long as they fit, and returns the next row.
 template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
-[[gnu::noinline]] int runTiles(const Panel& panel, int row, const Store& store) {
+[[gnu::noinline]] int runTiles(const Panel& panel, Band band, int row, const Store& store) {
   const RowBlock& block = panel.block;
   const PackedMatrix& matrix = panel.matrix;
   const auto& panelStore = forPanel<kVectors>(store, panel.column, panel.columnCount);
@@ -85,7 +105,7 @@ template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
                      (kRowZeroPoints ? -1 : kActivationOffset - block.zeroPoint);
   }
 
-  for (; row + kRows <= block.count; row += kRows) {
+  for (; row + kRows <= band.end; row += kRows) {
     I32 sums[kRows][kVectors];
     JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
       JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -100,8 +120,16 @@ template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
         }
       }
     }
-    accumulate(block, row, weights, blockBytes, panel.upcoming, panel.fetchStep, sums);
-    panel.upcoming += panel.fetchStep * matrix.depth / kDepthStep;
+    if (kHasBands && band.products) {
+      const int32_t* products = band.products + (row - band.begin) * kPanelColumns;
+      JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
+        JITQUANT_UNROLL for (int64_t v = 0; v < kVectors; ++v) sums[r][v] +=
+            load<I32>(products + r * kPanelColumns + v * kLanes);
+      }
+    } else {
+      accumulate(block, row, weights, blockBytes, panel.upcoming, panel.fetchStep, sums);
+      panel.upcoming += panel.fetchStep * matrix.depth / kDepthStep;
+    }
 
     F32 results[kRows][kVectors];
     JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -113,10 +141,32 @@ template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
 }
 
 template <int kVectors, bool kRowZeroPoints, class Store, int kRows = tallestTile(kVectors)>
-JITQUANT_INLINE void runPanel(const Panel& panel, const Store& store, int row = 0) {
-  if (row + kRows <= panel.block.count) row = runTiles<kRows, kVectors, kRowZeroPoints>(panel, row, store);
+JITQUANT_INLINE void runBand(const Panel& panel, Band band, int row, const Store& store) {
+  if (row + kRows <= band.end) row = runTiles<kRows, kVectors, kRowZeroPoints>(panel, band, row, store);
   if constexpr (kRows > 1)
-    runPanel<kVectors, kRowZeroPoints, Store, (kRows > 4 ? 4 : kRows / 2)>(panel, store, row);
+    runBand<kVectors, kRowZeroPoints, Store, (kRows > 4 ? 4 : kRows / 2)>(panel, band, row, store);
+}
+
+// Needs a BandScope for the panel's block.
+template <int kVectors, bool kRowZeroPoints, class Store>
+JITQUANT_INLINE void runPanel(const Panel& panel, const Store& store) {
+  const RowBlock& block = panel.block;
+  int row = 0;
+#ifdef JITQUANT_BAND_HEADER
+  const int64_t depth = block.segments * block.segmentDepth;
+  while (suitsBands(block.count - row, depth)) {
+    const int count = stepCount(block.count - row, kBandRows);
+    const int64_t share = divideUp(kBandDepth * kPanelColumns, divideUp(block.count, kBandRows));
+    const int64_t fetchBytes = panel.fetchStep > 0 ? share : 0;
+    alignas(64) int32_t products[kBandRows * kPanelColumns];
+    multiplyBand<kVectors>(block, row, count, columnWeights(panel.matrix, panel.column),
+                           panel.matrix.depth * kBlockColumns, panel.upcoming, fetchBytes, products);
+    panel.upcoming += fetchBytes * (depth / kBandDepth);
+    runBand<kVectors, kRowZeroPoints>(panel, {row, row + count, products}, row, store);
+    row += count;
+  }
+#endif
+  runBand<kVectors, kRowZeroPoints>(panel, {row, block.count}, row, store);
 }
 
 // One vector of exact sums at any depth: pieces that fit 32 bits, added up in 64.
@@ -161,6 +211,7 @@ void multiplyBlock(const RowBlock& block, const PackedMatrix& matrix, int64_t co
     }
     return;
   }
+  const tile::BandScope scope(block.count, block.segments * block.segmentDepth);
   int32_t rowSums[kMaxBlockRows];
   if (matrix.zeroPoints) {
     for (int row = 0; row < block.count; ++row) rowSums[row] = tile::sumOfRow(block, row);

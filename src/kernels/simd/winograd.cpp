@@ -146,6 +146,7 @@ void convolveWinograd<kIsa>(const WinogradArgs& args, const PackedMatrix* matric
   const WinogradScratch layout(args.channels, args.tiles);
   Tile tiles[kMaxWinogradBlock];
   transformInput(args, layout, tiles);
+  const tile::BandScope scope(args.tiles, matrices->depth);
   const auto* products = reinterpret_cast<const float*>(args.scratch + layout.products);
   for (int64_t column = args.columnBegin; column < args.columnEnd; column += kPanelColumns) {
     const int count = stepCount(args.columnEnd - column, kPanelColumns);

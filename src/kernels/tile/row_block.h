@@ -44,6 +44,23 @@ JITQUANT_INLINE void skipZeros(const RowBlock& block, int row, const int64_t*& s
   }
 }
 
+// Calls visit(offset from a row's start, place in the range, length) for each stretch of the range of
+// depth [begin, begin + depth) that is contiguous in memory.
+template <class Visit>
+JITQUANT_INLINE void forEachRun(const RowBlock& block, int64_t begin, int depth, Visit visit) {
+  const int64_t segmentDepth = block.segmentDepth;
+  const int64_t* segment = block.segmentOffsets;
+  if (begin >= segmentDepth) {
+    segment += begin / segmentDepth;
+    begin %= segmentDepth;
+  }
+  for (int done = 0; done < depth; ++segment, begin = 0) {
+    const int length = stepCount(segmentDepth - begin, depth - done);
+    visit(*segment + begin, done, length);
+    done += length;
+  }
+}
+
 }  // namespace tile
 
 }  // namespace jitquant::kernels::JITQUANT_SET
