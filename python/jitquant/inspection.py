@@ -17,16 +17,16 @@ Node = Any  # torch._C.Node, whose stubs lack most of its methods
 PACKED_PREFIX = "_packed_weight_"
 
 
-def _nodes(block: Any) -> Iterator[Node]:
+def all_nodes(block: Any) -> Iterator[Node]:
     for node in block.nodes():
         yield node
         for inner in node.blocks():
-            yield from _nodes(inner)
+            yield from all_nodes(inner)
 
 
 def packed_users(graph: Any) -> Iterator[tuple[str, Node]]:
     """The name of each packed weight with each op that uses it, in execution order."""
-    for node in _nodes(graph):
+    for node in all_nodes(graph):
         if node.kind().startswith("jitquant::") and not node.kind().endswith("_unpack"):
             for value in node.inputs():
                 is_list = value.node().kind() == "prim::ListConstruct"

@@ -5,9 +5,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from torch.jit import _recursive, _script, _serialization, _trace
+from torch.jit import _fuser, _recursive, _script, _serialization, _trace
 
 ScriptModule = _script.ScriptModule
+optimized_execution = _fuser.optimized_execution
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

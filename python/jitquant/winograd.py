@@ -38,6 +38,12 @@ def _transformed(x: Tensor, by: Tensor) -> Tensor:
     return (torch.kron(by, by) @ x.flatten(0, 1).flatten(1).T).view(16, *x.shape[:2])
 
 
+def plain_kernel(weight: Tensor) -> Tensor:
+    """The 3x3 kernel whose Winograd form is nearest to `weight`, by least squares."""
+    inverse = torch.linalg.pinv(_G)
+    return (weight.reshape(16, -1).T @ torch.kron(inverse, inverse).T).view(-1, weight.size(1), 3, 3)
+
+
 def suits(window: list[list[int]]) -> bool:
     """Whether the kernel is 3x3, with a stride and a dilation of 1."""
     return bool(window) and window[0] == [3, 3] and window[1] == window[3] == [1, 1]

@@ -45,6 +45,25 @@ def run(monkeypatch, capsys):
     return command
 
 
+@pytest.mark.parametrize("ops", ["jitquant", "stock"])
+def test_export_writes_a_checked_file(ops, data, run):
+    run("quantize model.pt -o int8.pt --calibration data.npz")
+    report = json.loads(run(f"export int8.pt -o m.ptl --ops {ops} --data data.npz --json"))
+    assert report["check"]["is_exact"] if ops == "jitquant" else report["check"]["sqnr_db"] > 30
+    assert torch._C._load_for_lite_interpreter("m.ptl", None).forward(data).shape == (64, 4)
+    assert "m.ptl.ops.yaml" in run(f"export int8.pt -o m.ptl --ops {ops} --shape 2,16 --shape 2,32")
+    assert "not run" in run(f"export int8.pt -o m.ptl --ops {ops}")
+
+
+def test_export_names_mistakes(data, run):
+    run("quantize model.pt -o int8.pt --dynamic")
+    assert "not quantized" in run("export model.pt -o m.ptl", fails=True)
+    assert "one of the inputs" in run("export int8.pt -o int8.pt", fails=True)
+    assert "--data DATA or --shape" in run("export int8.pt -o m.pte --ops executorch", fails=True)
+    assert "failed on these inputs" in run("export int8.pt -o m.ptl --shape 2,3 --shape 2,32", fails=True)
+    assert "200 dB" in run("export int8.pt -o m.ptl --ops stock --data data.npz --min-sqnr 200", fails=True)
+
+
 def write_folder(x, gate, folder):
     folder.mkdir()
     (folder / "notes.txt").write_text("not data")

@@ -60,7 +60,7 @@ class Counting(Parts):
         return self.layer(x)
 
 
-@pytest.mark.parametrize("ops", ["jitquant"])
+@pytest.mark.parametrize("ops", ["jitquant", "stock"])
 def test_state_and_other_methods_are_exported_and_the_model_is_untouched(ops, tmp_path):
     x = torch.randn(4, 8)
     model = quantized(Counting(layer=nn.Linear(8, 4), calls=torch.zeros(())), x)
@@ -96,6 +96,7 @@ def test_mistakes_are_named(small, tmp_path):
     hooked.register_forward_hook(doubled)
     for arguments, message in [
         ((model, tmp_path / "m.ptl", "vulkan"), "ops must be one of"),
+        ((model, tmp_path / "m.pte", "executorch"), "needs example_inputs"),
         ((compiled(nn.Linear(8, 4)), tmp_path / "m.ptl"), "not quantized by jitquant"),
         ((quantized(hooked, x), tmp_path / "m.ptl"), "forward hooks"),
         ((model, tmp_path / "nowhere" / "m.ptl"), "does not exist"),

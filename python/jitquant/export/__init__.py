@@ -6,17 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.utils._pytree import tree_leaves
 
-from .. import _C
 from ..batches import Call, calls, run_all, tensors_in
 from ..fidelity import Fidelity
 from ..files import atomic_path
 from ..inspection import converted_layers
 from ..reporting import labels
-from ..torchscript import ScriptModule, method, wrap
-from . import lite
+from ..torchscript import ScriptModule, method, optimized_execution, wrap
+from . import lite, pte, stock
 from .report import Change, Check, ExportReport
 from .written import Written
 
@@ -24,6 +22,8 @@ __all__ = ["MIN_SQNR_DB", "TARGETS", "ExportReport", "export_for_mobile", "opera
 
 TARGETS: dict[str, Callable[[ScriptModule, Path, tuple[Any, ...] | None], Written]] = {
     "jitquant": lite.write,
+    "stock": stock.write,
+    "executorch": pte.write,
 }
 # Two int8 forms of one sensitive model may be as little as 15 dB apart. A wrong file is near 0.
 MIN_SQNR_DB = 10.0
@@ -46,16 +46,18 @@ def _positional(model: ScriptModule, example_inputs: Any) -> Call:
 
 def _results(model: ScriptModule, call: Call) -> list[Any]:
     """On a copy, since a model may keep state. No mobile runtime runs the JIT's optimizer."""
-    with torch.jit.optimized_execution(False):
-        return tree_leaves(run_all(wrap(_C.copy_without(model._c, set())), [call]))
+    with optimized_execution(False):
+        return tree_leaves(run_all(wrap(lite.private_copy(model)), [call]))
 
 
 def _check(want: list[Any], got: list[Any], min_sqnr_db: float) -> Check:
-    wanted, given = ([(x.dtype, list(x.shape)) for x in tensors_in(results)] for results in (want, got))
+    # An undefined tensor may have become an empty one.
+    want, got = ([x for x in tensors_in(results) if x.numel()] for results in (want, got))
+    wanted, given = ([(x.dtype, list(x.shape)) for x in results] for results in (want, got))
     if wanted != given:
         raise RuntimeError(f"the exported model gives {given} instead of {wanted}, so nothing was written")
     fidelity = Fidelity()
-    fidelity.add(tensors_in(want), tensors_in(got))
+    fidelity.add(want, got)
     if fidelity.worst_db < min_sqnr_db:
         raise RuntimeError(
             f"the exported model's SQNR against the model is {fidelity.worst_db:.1f} dB on the example"

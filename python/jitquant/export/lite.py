@@ -5,7 +5,10 @@ from typing import Any
 
 import torch
 
+from .. import _C
 from ..torchscript import ScriptModule
+from .cleanup import clean_up
+from .graphs import graphs_of
 from .written import Written
 
 # Our operators call these through the dispatcher, so no graph names them.
@@ -17,6 +20,11 @@ _CALLED = """
 RUNTIME_OPERATORS = {f"aten::{name}" for name in _CALLED.split()}
 
 
+def private_copy(model: ScriptModule) -> Any:
+    """A compiled module whose graphs may be rewritten. It lacks the notes that `report` reads."""
+    return _C.copy_without(model._c, {"_jitquant_layers"})
+
+
 def save_and_load(module: Any, path: Path) -> tuple[Any, set[str]]:
     """The module as the lite interpreter has it, and the operators that its methods name."""
     module._save_for_mobile(str(path))
@@ -25,5 +33,8 @@ def save_and_load(module: Any, path: Path) -> tuple[Any, set[str]]:
 
 
 def write(model: ScriptModule, path: Path, example: tuple[Any, ...] | None) -> Written:
-    loaded, operators = save_and_load(model._c, path)
+    module = private_copy(model)
+    for graph in graphs_of(module):
+        clean_up(graph)
+    loaded, operators = save_and_load(module, path)
     return Written(sorted(operators | RUNTIME_OPERATORS), lambda *args: loaded.forward(args), {})

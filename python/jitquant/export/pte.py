@@ -1,0 +1,107 @@
+"""The ExecuTorch target: from a decomposed TorchScript graph, by way of FX, to a .pte file."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ..torchscript import ScriptModule, method, optimized_execution, wrap
+from . import lite
+from .decomposition import decomposed
+from .written import Written
+from .xnnpack import XnnpackTarget
+
+DATA_ERROR = (
+    "the model cannot be traced for ExecuTorch, which cannot branch on a tensor's values or read them."
+)
+STATE_ERROR = (
+    "the model keeps state between calls, which a .pte does not. Pass the state in and out of forward."
+)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """ExecuTorch's dependencies tell of their own deprecated calls, and of GPU libraries that they lack."""
+    loggers = [logging.getLogger(name) for name in ("torchao", "torch.utils._pytree")]
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    for logger in loggers:
+        logger.addFilter(is_error)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            warnings.simplefilter("ignore", DeprecationWarning)
+            yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_error)
+
+
+def _contiguous(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tree_map_only(Tensor, lambda x: x.clone(memory_format=torch.contiguous_format), arguments)
+
+
+def _traced(module: ScriptModule, example: tuple[Any, ...]) -> fx.GraphModule:
+    """The ops that the interpreter dispatches for these inputs. Its optimizer would fold the int8 weights."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    if method(module).graph.findAllNodes("prim::SetAttr"):
+        raise ValueError(STATE_ERROR)
+    if method(module).graph.findAllNodes("prim::tolist"):
+        raise ValueError(DATA_ERROR)
+    try:
+        with torch.no_grad(), optimized_execution(False):
+            traced = make_fx(lambda *args: tree_leaves(module(*args)), pre_dispatch=True)(*example)
+    except RuntimeError as error:
+        # It has just run on these inputs, and the interpreter drops the tracer's own message.
+        raise ValueError(f"{DATA_ERROR}\n{error}") from error
+    # The partitioner takes an op together with the dequantize before it, so each needs its own.
+    for node in list(traced.graph.nodes):
+        if str(node.target).startswith("quantized_decomposed.dequantize"):
+            for user in list(node.users)[1:]:
+                with traced.graph.inserting_before(user):
+                    user.replace_input_with(node, traced.graph.node_copy(node))
+    traced.recompile()
+    return traced
+
+
+@_quiet()
+def write(model: ScriptModule, path: Path, example: tuple[Any, ...] | None) -> Written:
+    if example is None:
+        raise ValueError("ExecuTorch needs example_inputs, which fix the shapes that its file takes")
+    try:
+        from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+        from executorch.exir import to_edge_transform_and_lower
+        from executorch.runtime import Runtime
+    except ImportError as error:
+        raise ImportError(
+            f"this target needs ExecuTorch: pip install 'jitquant[executorch]' ({error})"
+        ) from error
+
+    target = XnnpackTarget(lite.private_copy(model))
+    target.note("takes only the shapes of the example inputs, and gives its outputs as a flat list")
+    if others := sorted(set(model._c._method_names()) - {"forward"}):
+        target.note(f"has only forward, and not {', '.join(others)}")
+    exported = torch.export.export(
+        _traced(wrap(decomposed(target)), _contiguous(example)), _contiguous(example)
+    )
+    edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+    if edge.exported_program().graph_signature.buffers_to_mutate:
+        raise ValueError(STATE_ERROR)
+    program = edge.to_executorch()
+    with path.open("wb") as file:
+        program.write_to_file(file)
+
+    operators = sorted(
+        f"{x.name}.{x.overload}" for x in program.executorch_program.execution_plan[0].operators
+    )
+    forward = Runtime.get().load_program(path).load_method("forward")
+    return Written(operators, lambda *args: forward.execute(tree_leaves(_contiguous(args))), target.changes)

@@ -1,0 +1,91 @@
+"""The quantize/dequantize patterns that ExecuTorch's XNNPACK backend runs in int8."""
+
+import math
+from typing import Any
+
+import torch
+
+from ..inspection import Node
+from .graphs import Namespace, Value
+from .packed import Weight
+from .target import Bags, Grid, Held, Target
+
+# XNNPACK's activations are signed.
+INT8 = -128, 127, torch.int8
+# Modes of an embedding bag.
+MEAN, MAX = 1, 2
+
+
+class XnnpackTarget(Target):
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        self.ops = Namespace(self.call, "quantized_decomposed")
+
+    def quantize(self, x: Value, grid: Grid) -> Value:
+        return self.ops.quantize_per_tensor(x, grid.scale, grid.zero_point - 128, *INT8)
+
+    def dequantize(self, levels: Value, grid: Grid) -> Value:
+        return self.ops.dequantize_per_tensor(levels, grid.scale, grid.zero_point - 128, *INT8)
+
+    def _layer(self, x: Value, weight: Weight) -> Value:
+        if weight.channel_params()[1].any():
+            self.note("rounded again, since XNNPACK's weights are symmetric", weight)
+            weight = weight.rounded(weight.real())
+        scales, zero_points = weight.channel_params()
+        real = self.ops.dequantize_per_channel(weight.values, scales, zero_points.long(), 0, *INT8)
+        return self.float_layer(x, real, weight.bias, weight.geometry)
+
+    def static_layer(self, x: Held, weight: Weight, output: Grid) -> Value:
+        return self.quantize(self._layer(self.dequantize(*x), weight), output)
+
+    def dynamic_linear(self, x: Value, weight: Weight) -> Value:
+        """XNNPACK runs this pattern with a scale for each row."""
+        params = self.ops.choose_qparams(x, *INT8[:2], torch.finfo(torch.float32).eps, INT8[2])
+        levels = self.ops.quantize_per_tensor(x, *params, *INT8)
+        return self._layer(self.ops.dequantize_per_tensor(levels, *params, *INT8), weight)
+
+    def float_weight(self, weight: Weight) -> Value:
+        self.note("stored in float32, as XNNPACK's float layers need", weight)
+        return self.value(weight.real())
+
+    def merge_bags(self, bags: Bags) -> Value:
+        """ExecuTorch has no such kernel, so a matrix says which rows each bag has."""
+        aten, starts = self.aten, bags.offsets
+        count = aten.size(bags.rows, 0)
+        ends = aten.slice(
+            starts if bags.include_last_offset else aten.constant_pad_nd(starts, [0, 1], count), 0, 1
+        )
+        starts = aten.slice(starts, 0, 0, aten.size(ends, 0))
+        places = aten.arange(count)
+        has = aten.logical_and(
+            aten.ge(places, aten.unsqueeze(starts, 1)), aten.lt(places, aten.unsqueeze(ends, 1))
+        )
+        has = has if bags.skipped is None else aten.logical_and(has, aten.logical_not(bags.skipped))
+        shares = aten.to(has, torch.float32)
+        sizes = aten.sum(shares, [1], True)
+        if bags.mode == MAX:
+            greatest = aten.amax(aten.where(aten.unsqueeze(has, 2), bags.rows, -math.inf), [1])
+            return aten.masked_fill(greatest, aten.eq(sizes, 0), 0)
+        shares = shares if bags.factors is None else aten.mul(shares, aten.flatten(bags.factors))
+        return aten.mm(aten.div(shares, aten.clamp(sizes, 1)) if bags.mode == MEAN else shares, bags.rows)
+
+    def finish(self) -> None:
+        for node in self.graph.findAllNodes("aten::masked_fill"):
+            if _is_guarded_nan_fill(node):
+                branch = node.owningBlock().owningNode()
+                self.graph.setInsertPoint(branch)
+                branch.replaceInput(0, self.value(True))
+        torch._C._jit_pass_dce(self.graph)
+
+
+def _is_guarded_nan_fill(node: Node) -> bool:
+    """Fused attention gives NaN to a query that sees no key, and saves that pass if the peaks of its mask
+    show none. A .pte cannot branch on data, and the fill is right without the test."""
+    block, mask, fill = node.owningBlock(), node.inputsAt(1).node(), node.inputsAt(2).toIValue()
+    is_nan = isinstance(fill, float) and math.isnan(fill)
+    if not (is_nan and mask.kind() == "aten::eq" and mask.inputsAt(0).node().kind() == "aten::amax"):
+        return False
+    branch = block.owningNode()
+    if branch is None or branch.kind() != "prim::If":
+        return False
+    return [list(x.outputs()) for x in branch.blocks()] == [[node.output()], [node.inputsAt(0)]]
