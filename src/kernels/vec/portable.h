@@ -4,6 +4,9 @@
 #include <cstdint>
 #include <cstring>
 
+// For functions that work lane by lane. Inlined into unrolled tiles, they would be a sixth of the runtime.
+#define JITQUANT_LANEWISE [[gnu::noinline]] inline
+
 namespace jitquant::kernels::JITQUANT_SET {
 
 inline constexpr int kLanes = 4;  // of 32 bits
@@ -14,20 +17,20 @@ using I16 [[gnu::vector_size(4 * kLanes)]] = int16_t;
 using U8 [[gnu::vector_size(4 * kLanes)]] = uint8_t;
 
 // a * b + c, rounded once.
-JITQUANT_INLINE F32 fma(F32 a, F32 b, F32 c) {
+JITQUANT_LANEWISE F32 fma(F32 a, F32 b, F32 c) {
   for (int i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
   return c;
 }
 
 // To nearest, ties to even. Lanes must be in the range of int32.
-JITQUANT_INLINE I32 roundToInt(F32 v) {
+JITQUANT_LANEWISE I32 roundToInt(F32 v) {
   for (int i = 0; i < kLanes; ++i) v[i] = __builtin_rintf(v[i]);
   return __builtin_convertvector(v, I32);
 }
 
 // The first `count` elements, at most kLanes; memory past them is not touched, and lanes past them
 // read as zero.
-JITQUANT_INLINE F32 loadFloats(const float* source, int count) {
+JITQUANT_LANEWISE F32 loadFloats(const float* source, int count) {
   F32 v{};
   for (int i = 0; i < count; ++i) v[i] = source[i];
   return v;
@@ -43,18 +46,18 @@ JITQUANT_INLINE F32 loadHalves(const uint16_t* source) {
   return F32((magnitude < 0x7c00 ? finite : normal | 0x7f800000) | (bits >> 15 << 31));
 }
 
-JITQUANT_INLINE void storeFloats(float* target, F32 v, int count) {
+JITQUANT_LANEWISE void storeFloats(float* target, F32 v, int count) {
   for (int i = 0; i < count; ++i) target[i] = v[i];
 }
 
-JITQUANT_INLINE I32 loadBytes(const uint8_t* source, int count = kLanes) {
+JITQUANT_LANEWISE I32 loadBytes(const uint8_t* source, int count = kLanes) {
   I32 v{};
   for (int i = 0; i < kLanes; ++i) v[i] = i < count ? source[i] : 0;
   return v;
 }
 
 // Lanes must be in [0, 255].
-JITQUANT_INLINE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
+JITQUANT_LANEWISE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
   for (int i = 0; i < count; ++i) target[i] = static_cast<uint8_t>(v[i]);
 }
 
@@ -68,13 +71,13 @@ JITQUANT_INLINE U8 loadPartial(const uint8_t* source, int count) {
 JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) { std::memcpy(target, &v, count); }
 
 // Byte i is the byte of `table` at place order[i], below 16, among the same 16 bytes as i.
-JITQUANT_INLINE U8 pickInBlocks(U8 table, U8 order) {
+JITQUANT_LANEWISE U8 pickInBlocks(U8 table, U8 order) {
   for (int i = 0; i < 16; ++i) order[i] = table[order[i]];
   return order;
 }
 
 // a * b / 2^15, rounded to nearest with ties upward. `b` must not be negative.
-JITQUANT_INLINE I16 multiplyFraction(I16 a, I16 b) {
+JITQUANT_LANEWISE I16 multiplyFraction(I16 a, I16 b) {
   for (int i = 0; i < 2 * kLanes; ++i) a[i] = static_cast<int16_t>((a[i] * b[i] + (1 << 14)) >> 15);
   return a;
 }
@@ -84,7 +87,7 @@ JITQUANT_INLINE F32 atLeast(F32 x, F32 low) { return x < low ? low : x; }
 JITQUANT_INLINE F32 atMost(F32 x, F32 high) { return x > high ? high : x; }
 
 // Rounds as roundToInt does, saturates to [0, 255] and concatenates. Lanes must be below 2^31.
-JITQUANT_INLINE U8 roundToBytes(F32 a, F32 b, F32 c, F32 d) {
+JITQUANT_LANEWISE U8 roundToBytes(F32 a, F32 b, F32 c, F32 d) {
   const F32 parts[] = {a, b, c, d};
   uint8_t bytes[sizeof(U8)];
   for (int i = 0; i < 4; ++i) {
@@ -103,8 +106,10 @@ inline constexpr int kTileVectors = 4;
 
 // Adds to each lane the exact dot product of its four unsigned bytes in `a` and signed bytes in `b`.
 JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) {
-  for (int shift = 0; shift < 32; shift += 8) sum += ((a >> shift) & 0xff) * ((b << (24 - shift)) >> 24);
-  return sum;
+  // Each product fits 16 bits, which more CPUs can multiply as vectors than 32.
+  const I32 even = I32((I16(a) & 0xff) * (I16(b) << 8 >> 8));
+  const I32 odd = I32((I16(a) >> 8 & 0xff) * (I16(b) >> 8));
+  return sum + (even << 16 >> 16) + (even >> 16) + (odd << 16 >> 16) + (odd >> 16);
 }
 
 }  // namespace jitquant::kernels::JITQUANT_SET
