@@ -6,7 +6,6 @@ import importlib.resources
 import io
 import math
 import os
-import re
 from typing import Any, NamedTuple
 
 from .files import atomic_path
@@ -32,30 +31,9 @@ class Bars(NamedTuple):
     labels: list[str]
     values: list[float | None]
 
-    def svg(self) -> str:
-        from matplotlib import rc_context
-        from matplotlib.figure import Figure
-
-        shown = [
-            (a, b)
-            for a, b in zip(self.labels, self.values, strict=True)
-            if b is not None and math.isfinite(b)
-        ]
-        with rc_context({"svg.fonttype": "none", "text.parse_math": False, "font.size": 8}):
-            figure = Figure(figsize=(5.5, 0.7 + 0.17 * len(shown)), layout="constrained")
-            axes = figure.subplots()
-            axes.barh(range(len(shown)), [value for _, value in shown], color="#3b6ea5")
-            axes.set_yticks(
-                range(len(shown)), [label if len(label) <= 44 else "…" + label[-43:] for label, _ in shown]
-            )
-            axes.set_ylim(len(shown) - 0.4, -0.6)
-            axes.tick_params(top=True, labeltop=True, left=False)
-            axes.spines[["right", "left"]].set_visible(False)
-            axes.grid(axis="x", alpha=0.3)
-            axes.set_axisbelow(True)
-            file = io.StringIO()
-            figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-        return re.sub(r"(?s)^.*?(?=<svg)", "", file.getvalue())
+    def shown(self) -> list[tuple[str, float]]:
+        pairs = zip(self.labels, self.values, strict=True)
+        return [(label, value) for label, value in pairs if value is not None and math.isfinite(value)]
 
 
 def _finite_or_text(value: Any) -> Any:
@@ -96,7 +74,7 @@ class Presentable(abc.ABC):
         import jinja2
 
         source = importlib.resources.files("jitquant").joinpath("page.html").read_text(encoding="utf-8")
-        plots = [plot for plot in self._plots() if any(value is not None for value in plot.values)]
+        plots = [plot for plot in self._plots() if plot.shown()]
         return jinja2.Template(source, autoescape=True).render(
             title=self._title(), tables=self._tables(), plots=plots, whole_page=whole_page
         )

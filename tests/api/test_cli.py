@@ -151,7 +151,7 @@ def test_a_mistake_gets_one_line_and_changes_no_file(line, cause, data, run, tmp
 
 
 def test_importing_is_light():
-    code = "import sys, jitquant; print(*{'click', 'matplotlib', 'rich', 'safetensors'} & set(sys.modules))"
+    code = "import sys, jitquant; print(*{'click', 'rich', 'safetensors'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
 
 
