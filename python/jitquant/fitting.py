@@ -9,9 +9,9 @@ from torch import Tensor
 
 from . import _C
 from .fidelity import energy
-from .weights import QuantizedWeight, round_to_nearest, round_with_feedback, symmetric_scales
+from .weights import QuantizedWeight, round_to_nearest, round_with_feedback
 
-ROTATION_BLOCK = 64
+ROTATION_BLOCK = _C.ROTATION_BLOCK
 # Fewer rows than this say too little about means and correlations.
 MIN_ROWS = 32
 # Rows on which the ways of rounding an input are compared.
@@ -98,17 +98,6 @@ def dynamic_roundings(matrix: Tensor, rows: Tensor, may_centre: bool) -> list[Ro
 def _floored(sizes: Tensor) -> Tensor:
     """Relative to the typical size. A feature that was quiet in calibration need not stay so."""
     return (sizes / sizes.median().clamp_min(sizes.mean() / 4)).clamp_min(0.25)
-
-
-def rounding_without_sample(matrix: Tensor) -> Rounding:
-    """Rotation flattens the outliers that trained activations tend to have, so it is the first choice.
-
-    But it turns evenly spread weights into bell-shaped ones, which need coarser scales.
-    """
-    if matrix.size(1) < ROTATION_BLOCK:
-        return Rounding()
-    plain, rotated = (energy(symmetric_scales(Rounding(rotate=r).matching(matrix))) for r in (False, True))
-    return Rounding(rotate=rotated <= 1.6 * plain)
 
 
 def round_for_sample(matrix: Tensor, rows: Tensor) -> tuple[QuantizedWeight, bool]:

@@ -8,17 +8,11 @@ from torch import Tensor
 
 from . import _C
 
-# The reciprocal of a scale must be a float32 too.
-MIN_SCALE = 2.0**-120
+MIN_SCALE = _C.MIN_SCALE
+range_params = _C.range_params
+
 # Large values carry more than their share of the signal, and calibration sees only some of them.
 CLIPPING_WEIGHT = 4
-
-
-def range_params(low: float, high: float) -> _C.QParams:
-    """Parameters of uint8 that cover a range, widened so that zero is exact."""
-    low, high = min(low, 0.0), max(high, 0.0)
-    scale = torch.tensor(max((high - low) / 255, MIN_SCALE)).item()
-    return _C.QParams(scale, round(-low / scale))
 
 
 def _least_error_range(observer: Any) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from . import _C, winograd
 from .conv_inputs import may_be_dynamic, static_rounding
 from .equalization import choose_gains, with_input_gains
-from .fitting import MIN_ROWS, Fit, Rounding, Trials, dynamic_roundings, fit, rounding_without_sample
+from .fitting import MIN_ROWS, Fit, Rounding, Trials, dynamic_roundings, fit
 from .sample import sampled_rows, sampled_tiles
 from .weights import round_as_observed, round_to_nearest
 
@@ -123,7 +123,7 @@ class Int8Layer:
         if not is_linear or self.settings.weight_observer is not None:
             return Rounding()
         if rows is None:
-            return rounding_without_sample(matrix)
+            return Rounding(rotate=_C.favours_rotation(matrix))
         trials = Trials(matrix, rows)
         has_one_site = len(self.sites) == 1
         candidates = (static if has_one_site else []) + dynamic_roundings(matrix, rows, has_one_site)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ._C import symmetric_scales
 from .scales import MIN_SCALE
 
 # Rounding errors are made up for within blocks of this many columns. The sample is several times
@@ -26,10 +27,6 @@ class QuantizedWeight(NamedTuple):
 
     def dequantize(self) -> Tensor:
         return self.values.float().sub_(self.zero_points[:, None]).mul_(self.scales[:, None])
-
-
-def symmetric_scales(matrix: Tensor) -> Tensor:
-    return (matrix.abs().amax(1) / 127).clamp_min(MIN_SCALE)
 
 
 def _symmetric(levels: Tensor, scales: Tensor) -> QuantizedWeight:

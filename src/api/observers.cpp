@@ -25,8 +25,8 @@ def forward(self, x):
             least, greatest = float(x.detach().amin()), float(x.detach().amax())
             if greatest - least < high:
                 low, high = least, greatest
-            elif self.refusal != "":
-                ops.prim.RaiseException(self.refusal)
+            else:
+                assert self.refusal == "", self.refusal
         self.pending_low, self.pending_high = min(self.pending_low, low), max(self.pending_high, high)
     return x
 

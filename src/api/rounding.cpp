@@ -8,10 +8,6 @@
 namespace jitquant::api {
 namespace {
 
-// The reciprocal of a scale must be a float32 too.
-constexpr double kMinScale = 0x1p-120;
-constexpr int64_t kRotationBlock = 64;
-
 double energyOfScales(const at::Tensor& matrix) {
   return symmetricScales(matrix).to(at::kDouble).square().sum().item<double>();
 }

@@ -1,9 +1,13 @@
-// Rounding that needs no sample of a layer's input.
+// Rounding that needs no sample of a layer's input. The Python package uses it too.
 #pragma once
 
 #include "passes/annotations.h"
 
 namespace jitquant::api {
+
+// The reciprocal of a scale must be a float32 too.
+inline constexpr double kMinScale = 0x1p-120;
+inline constexpr int64_t kRotationBlock = 64;
 
 // Parameters of uint8 that cover a range, widened so that zero is exact.
 passes::QParams rangeParams(double low, double high);

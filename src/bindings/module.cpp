@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "api/rounding.h"
 #include "passes/copy_without.h"
 #include "passes/pipeline.h"
 
@@ -53,6 +54,12 @@ PYBIND11_MODULE(_C, module) {
            py::arg("details") = "", py::arg("bits") = py::none(), py::arg("input") = py::none(),
            py::arg("winograd") = false)
       .def_readonly("scheme", &LayerChoice::scheme);
+
+  module.attr("MIN_SCALE") = jitquant::api::kMinScale;
+  module.attr("ROTATION_BLOCK") = jitquant::api::kRotationBlock;
+  module.def("range_params", &jitquant::api::rangeParams);
+  module.def("symmetric_scales", &jitquant::api::symmetricScales);
+  module.def("favours_rotation", &jitquant::api::favoursRotation);
 
   module.def("prepare", [](const Module& model, decltype(ObserverFactory::layer) layer,
                            decltype(ObserverFactory::activationKey) activationKey,

@@ -1,0 +1,90 @@
+#include <jitquant/quantize.h>
+
+#include <cmath>
+
+#include "passes/ir_test.h"
+#include "passes/layer_notes.h"
+
+namespace jitquant::passes {
+namespace {
+
+Module convThenLinear() {
+  Module model = moduleWith({});
+  model.register_module("conv", moduleWith({{"w", {16, 4, 3, 3}}},
+                                           "def forward(self, x):\n  return torch.conv2d(x, self.w).relu()"));
+  model.register_module("head",
+                        moduleWith({{"w", {8, 64}}, {"b", {8}}},
+                                   "def forward(self, x):\n  return torch.linear(x, self.w, self.b)"));
+  model.define("def forward(self, x):\n  return self.head.forward(self.conv.forward(x).flatten(1))\n");
+  return model;
+}
+
+std::string schemesOf(const Module& quantized) {
+  std::string schemes;
+  for (const auto& note : quantized.attr(kLayerNotes).to<LayerNotes>().vec())
+    schemes += note.at("path") + ":" + note.at("scheme") + " ";
+  return schemes;
+}
+
+template <class Call>
+testing::AssertionResult fails(const std::string& cause, Call call) {
+  try {
+    call();
+  } catch (const std::exception& error) {
+    return testing::AssertionResult(std::string(error.what()).find(cause) != std::string::npos)
+           << error.what();
+  }
+  return testing::AssertionFailure() << "it did not throw";
+}
+
+TEST(Api, FollowsTheQConfigOfEachPath) {
+  const std::map<std::string, QConfigDict> cases{
+      {"conv:static head:dynamic ", {{"", QConfig::Int8}}},
+      {"conv:float head:dynamic ", {{"", QConfig::DynamicInt8}}},
+      {"conv:static head:fp16 ", {{"", QConfig::Int8}, {"head", QConfig::Float16}}},
+      {"conv:static head:float ", {{"conv", QConfig::Int8}}}};
+  Module model = convThenLinear();
+  const at::Tensor x = randn({8, 4, 4, 4}), want = model.forward({x}).toTensor();
+  for (const auto& [schemes, qconfigs] : cases) {
+    Module prepared = jitquant::prepare(model, qconfigs);
+    EXPECT_TRUE(areClose(prepared.forward({x}).toTensor(), want));
+    Module quantized = jitquant::convert(prepared);
+    EXPECT_EQ(schemesOf(quantized), schemes);
+    const at::Tensor error = quantized.forward({x}).toTensor().sub(want);
+    EXPECT_LT(error.norm().item<double>(), 0.03 * want.norm().item<double>()) << schemes;
+  }
+}
+
+TEST(Api, NeedsCalibrationOnlyForStaticLayers) {
+  const Module model = convThenLinear();
+  EXPECT_TRUE(fails("not calibrated", [&] { jitquant::convert(jitquant::prepare(model)); }));
+  EXPECT_EQ(schemesOf(jitquant::convert(jitquant::prepare(model, {{"head", QConfig::Int8}}))),
+            "conv:float head:dynamic ");
+}
+
+TEST(Api, TakesNoScaleFromConstantData) {
+  Module prepared = jitquant::prepare(convThenLinear());
+  prepared.forward({randn({1, 4, 4, 4}).zero_()});
+  EXPECT_EQ(schemesOf(jitquant::convert(prepared)), "conv:float head:dynamic ");
+}
+
+TEST(Api, ForgetsABatchThatFailed) {
+  Module prepared = jitquant::prepare(convThenLinear());
+  const at::Tensor x = randn({8, 4, 4, 4});
+  prepared.forward({x});
+  const at::Tensor want = jitquant::convert(prepared).forward({x}).toTensor();
+  EXPECT_TRUE(fails("'conv' holds NaN or inf", [&] { prepared.forward({x.mul(NAN)}); }));
+  EXPECT_ANY_THROW(prepared.forward({randn({1, 4, 5, 5}).mul(100)}));
+  prepared.forward({x});
+  EXPECT_TRUE(jitquant::convert(prepared).forward({x}).toTensor().equal(want));
+}
+
+TEST(Api, NamesMistakes) {
+  const Module model = convThenLinear();
+  EXPECT_TRUE(fails("name 'tail'", [&] { jitquant::prepare(model, {{"tail", QConfig::Float}}); }));
+  EXPECT_TRUE(fails("not prepared", [&] { jitquant::convert(model); }));
+  EXPECT_TRUE(fails("prepared in Python", [&] { jitquant::convert(prepare(model, idleObservers())); }));
+}
+
+}  // namespace
+}  // namespace jitquant::passes
