@@ -1,34 +1,43 @@
-# Every target does its own set-up, in .venv.
+# Every target does its own set-up, in .venv. Another version of torch gets a .venv-VERSION of its own.
 PYTHON ?= python3
-TORCH ?= 2.13.0
+DEFAULT_TORCH := 2.13.0
+TORCH ?= $(DEFAULT_TORCH)
 JOBS ?= $(shell nproc)
-VENV := .venv
-BUILD := build/cmake
+VENV := .venv$(addprefix -,$(filter-out $(DEFAULT_TORCH),$(TORCH)))
+# setup.py builds here too.
+BUILD := build/torch-$(TORCH)
 GTEST := $(CURDIR)/build/googletest
-export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 # Named in full, since make looks simple commands up in the PATH that it started with.
 BIN := $(VENV)/bin
 
-CXX_FILES = $(shell find src tests examples benchmarks -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src tests examples benchmarks -name '*.cpp' -o -name '*.h')
 
-.PHONY: build test sanitize demo bench lint format clean
+.PHONY: build test sanitize arm demo bench lint format clean
 
-build: $(VENV)/installed
-	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS) --target _C
+build: $(VENV)/torch-$(TORCH)
+	$(BIN)/cmake --build $(BUILD) --target _C
 
-test: $(VENV)/extra-test $(GTEST)/found
+# ExecuTorch is built for one series of torch. Its tests are skipped beside the others.
+test: $(VENV)/extra-test $(if $(filter 2.13.%,$(TORCH)),$(VENV)/extra-executorch) $(GTEST)/found
 	$(BIN)/cmake -S . -B $(BUILD) -DJITQUANT_BUILD_TESTS=ON -DCMAKE_PREFIX_PATH=$(GTEST)/usr
-	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS)
+	$(BIN)/cmake --build $(BUILD)
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 	$(BIN)/pytest -q
 
 # The kernel tests under AddressSanitizer and UBSan.
-sanitize: $(VENV)/installed $(GTEST)/found
+sanitize: $(VENV)/torch-$(TORCH) $(GTEST)/found
 	$(BIN)/cmake -S . -B build/sanitize -G Ninja -DJITQUANT_SANITIZE=ON -DJITQUANT_BUILD_TESTS=ON \
-	  -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python -DCMAKE_PREFIX_PATH=$(GTEST)/usr \
-	  -DJITQUANT_PACKAGE_DIR=$(CURDIR)/build/sanitize
-	$(BIN)/cmake --build build/sanitize --parallel $(JOBS) --target test_kernels
+	  -DJITQUANT_BUILD_RUNTIME=OFF -DCMAKE_PREFIX_PATH=$(GTEST)/usr
+	$(BIN)/cmake --build build/sanitize --target test_kernels
 	build/sanitize/test_kernels --gtest_brief=1
+
+# The kernel tests, cross-compiled and run under qemu at each level of Arm features. docs/arm.md lists the packages.
+arm: $(VENV)/extra-lint
+	$(BIN)/cmake -S tests/kernels/arm -B build/arm -G Ninja --toolchain $(CURDIR)/cmake/aarch64-linux-gnu.cmake
+	$(BIN)/cmake --build build/arm --target all tidy
+	$(BIN)/ctest --test-dir build/arm --parallel $(JOBS) --output-on-failure
 
 # make demo ARGS="--images DIR"
 demo: build $(VENV)/extra-demo
@@ -51,16 +60,17 @@ format: $(VENV)/extra-lint
 	$(BIN)/clang-format -i $(CXX_FILES)
 
 clean:
-	rm -rf build $(VENV) python/*.egg-info python/jitquant/*.so
+	rm -rf build .venv .venv-* python/*.egg-info python/jitquant/*.so python/jitquant/include python/jitquant/lib
 
-$(VENV)/installed: pyproject.toml setup.py
+$(VENV)/torch-$(TORCH): pyproject.toml setup.py build_backend.py
+	rm -f $(VENV)/torch-*
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet torch==$(TORCH) 'setuptools>=77' cmake ninja
+	$(BIN)/pip install --quiet torch==$(TORCH) 'setuptools>=77' packaging cmake ninja
 	@echo "Compiling jitquant, which takes a few minutes"
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/pip install --quiet --no-build-isolation --editable .
+	$(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@
 
-$(VENV)/extra-%: $(VENV)/installed
+$(VENV)/extra-%: $(VENV)/torch-$(TORCH)
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[$*]'
 	touch $@
 

@@ -1,24 +1,39 @@
-"""Builds the runtime library and the Python module with CMake. Everything else is in pyproject.toml."""
+"""What pyproject.toml cannot state: the CMake build, and the torch series that it binds the package to."""
 
-import os
+import shutil
 import sys
 from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
+from build_backend import find_torch, torch_requirement
+
 ROOT = Path(__file__).resolve().parent
 
 
 class CMakeBuild(build_ext):
     def run(self) -> None:
-        package = Path(self.get_ext_fullpath("jitquant._C")).resolve().parent
+        torch = find_torch()
+        if torch is None:
+            sys.exit("a build without isolation needs torch. Install it first.")
         # An editable install shares its objects with the Makefile, so that nothing is compiled twice.
-        folder = str(ROOT / "build" / "cmake" if self.inplace else Path(self.build_temp).resolve())
-        definitions = [f"-DPython_EXECUTABLE={sys.executable}", f"-DJITQUANT_PACKAGE_DIR={package}"]
-        self.spawn(["cmake", "-S", str(ROOT), "-B", folder, "-G", "Ninja", *definitions])
-        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", str(os.cpu_count() or 1))
-        self.spawn(["cmake", "--build", folder, "--target", "_C", "--parallel", jobs])
+        folder = str(ROOT / "build" / f"torch-{torch.version.public}" if self.inplace else self.build_temp)
+        definitions = {
+            "Python_EXECUTABLE": sys.executable,
+            "JITQUANT_TORCH_DIR": torch.folder,
+            "JITQUANT_PACKAGE_DIR": Path(self.get_ext_fullpath("jitquant._C")).resolve().parent,
+            "JITQUANT_UNITY_BUILD": "ON",
+            # CMake would remember that of an earlier build, which pip has removed since.
+            "CMAKE_MAKE_PROGRAM": shutil.which("ninja") or "ninja",
+        }
+        options = [f"-D{name}={value}" for name, value in definitions.items()]
+        self.spawn(["cmake", "-S", str(ROOT), "-B", folder, "-G", "Ninja", *options])
+        self.spawn(["cmake", "--build", folder, "--target", "_C"])
 
 
-setup(ext_modules=[Extension("jitquant._C", sources=[])], cmdclass={"build_ext": CMakeBuild})
+setup(
+    install_requires=[torch_requirement(), "click>=8.2", "jinja2", "numpy", "rich", "safetensors", "tqdm"],
+    ext_modules=[Extension("jitquant._C", sources=[])],
+    cmdclass={"build_ext": CMakeBuild},
+)
