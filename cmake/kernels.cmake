@@ -1,8 +1,7 @@
 # Sources in src/kernels/simd are compiled once per instruction set, and the others once.
 include(CheckCXXSymbolExists)
-cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH kernel_root)
-file(GLOB kernel_sources CONFIGURE_DEPENDS ${kernel_root}/src/kernels/*.cpp)
-file(GLOB simd_sources CONFIGURE_DEPENDS ${kernel_root}/src/kernels/simd/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
+file(GLOB simd_sources CONFIGURE_DEPENDS src/kernels/simd/*.cpp)
 add_library(jitquant_kernels STATIC ${kernel_sources})
 target_compile_options(jitquant_kernels PRIVATE ${kernel_optimization})
 

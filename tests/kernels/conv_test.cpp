@@ -41,6 +41,22 @@ TEST_P(Conv, WalksWindowsAcrossRowsImagesAndBlocks) {
   }
 }
 
+TEST_P(Conv, GivesTheSameSumsWhereItMaySkipRowsOfZeros) {
+  for (const int kernel : {3, 5}) {
+    for (const int width : {1, 4, 13}) {
+      ConvTester{.batch = 2,
+                 .height = 4,
+                 .width = width,
+                 .inputs = 7,
+                 .outputs = 20,
+                 .kernel = kernel,
+                 .inputZeroPoint = 0,
+                 .zeroRows = kernel / 2}
+          .testDense(isa());
+    }
+  }
+}
+
 TEST_P(Conv, WritesOnlyThePartItIsAsked) {
   for (const int outputs : {32, 48, 100}) {
     ConvTester{.batch = 2,

@@ -1,5 +1,6 @@
 #include "kernels/conv_tester.h"
 
+#include <algorithm>
 #include <functional>
 
 #include "kernels/narrow_groups.h"
@@ -24,6 +25,13 @@ class Layer {
         sums_(paddedColumns()) {
     for (int64_t c = 0; c < shape.outputs; ++c)
       sums_[c] = summarizeColumn(column(c), length_, zeroPoint(c)).sum;
+    for (int64_t row = 0; row < shape.batch * inputSize(shape.height); ++row) {
+      if (isZeroRow(row % inputSize(shape.height))) std::fill_n(&input_[row * rowBytes()], rowBytes(), 0);
+    }
+  }
+
+  bool isZeroRow(int64_t y) const {
+    return y < shape_.zeroRows || y >= inputSize(shape_.height) - shape_.zeroRows;
   }
 
   int64_t inputSize(int64_t output) const {
@@ -112,8 +120,14 @@ void ConvTester::testDense(Isa isa) const {
   for (int64_t c = 0; c < outputs; ++c)
     packColumn(layout, layer.column(c), layer.zeroPoint(c), c, line.data(), packed.data());
   const PackedMatrix matrix{layer.parameters(), packed.data(), outputs, layout.depth(), inPieces};
-  layer.check(kernel, skippedPixels,
-              [&](const ConvArgs& args) { JITQUANT_DISPATCH(isa, convolve)(args, matrix); });
+  std::vector<uint32_t> liveSegments(height);
+  for (int64_t y = 0; y < height; ++y) {
+    for (int64_t i = 0; i < kernel; ++i) liveSegments[y] |= layer.isZeroRow(y * stride + i) ? 0 : 1U << i;
+  }
+  layer.check(kernel, skippedPixels, [&](ConvArgs args) {
+    if (zeroRows > 0) args.liveSegments = liveSegments.data();
+    JITQUANT_DISPATCH(isa, convolve)(args, matrix);
+  });
 }
 
 void ConvTester::testDepthwise(Isa isa) const {

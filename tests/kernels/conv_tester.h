@@ -22,6 +22,8 @@ struct ConvTester {
   int32_t inputZeroPoint = 131;
   bool asymmetric = false;
   bool inPieces = false;  // as when sums may overflow
+  // Input rows at each end of an image that hold zeros, and that testDense lets the kernel skip.
+  int64_t zeroRows = 0;
   // The kernel is asked to leave out these leading pixels (rows, for testSliding) and columns.
   int64_t skippedPixels = 0;
   int64_t skippedColumns = 0;

@@ -5,10 +5,17 @@
 
 namespace jitquant::kernels::JITQUANT_SET::tile {
 
+template <int kPair>
+JITQUANT_INLINE I16 broadcastPair(I32 row) {
+  I16 v;
+  asm volatile("dup %0.8h, %1.h[%2]" : "=w"(v) : "w"(row), "i"(kPair));
+  return v;
+}
+
 // Multiplies the pair of bytes kPair of each row by `pairs`, which have that pair for eight columns each.
 template <int kPair, int kRows, int kVectors>
 JITQUANT_INLINE void addPair(I32 (&sums)[kRows][kVectors], const I32 (&rows)[kRows], const I16 (&pairs)[2]) {
-  I16 next = vdupq_laneq_s16(I16(rows[0]), kPair);
+  I16 next = broadcastPair<kPair>(rows[0]);
   JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
     I16 products[kVectors];
     JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -18,7 +25,7 @@ JITQUANT_INLINE void addPair(I32 (&sums)[kRows][kVectors], const I32 (&rows)[kRo
         asm volatile("smull2 %0.8h, %1.16b, %2.16b" : "=w"(products[v]) : "w"(pairs[v / 2]), "w"(next));
       }
     }
-    if (r + 1 < kRows) asm volatile("dup %0.8h, %1.h[%2]" : "=w"(next) : "w"(rows[r + 1]), "i"(kPair));
+    if (r + 1 < kRows) next = broadcastPair<kPair>(rows[r + 1]);
     JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
       asm volatile("sadalp %0.4s, %1.8h" : "+w"(sums[r][v]) : "w"(products[v]));
     }
@@ -32,8 +39,8 @@ JITQUANT_INLINE void addSteps(I32 (&sums)[kRows][kVectors], const I32 (&rows)[kR
     const I16 left = I16(loadColumns(weights, kStep, 2 * i)),
               right = I16(loadColumns(weights, kStep, 2 * i + 1));
     // clang would make these one ld2, whose pairs of registers cost it copies.
-    asm("uzp1 %0.8h, %1.8h, %2.8h" : "=w"(first[i]) : "w"(left), "w"(right));
-    asm("uzp2 %0.8h, %1.8h, %2.8h" : "=w"(second[i]) : "w"(left), "w"(right));
+    asm volatile("uzp1 %0.8h, %1.8h, %2.8h" : "=w"(first[i]) : "w"(left), "w"(right));
+    asm volatile("uzp2 %0.8h, %1.8h, %2.8h" : "=w"(second[i]) : "w"(left), "w"(right));
   }
   addPair<2 * kStep>(sums, rows, first);
   addPair<2 * kStep + 1>(sums, rows, second);

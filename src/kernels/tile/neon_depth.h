@@ -27,8 +27,7 @@ template <int kSteps>
 JITQUANT_INLINE I32 loadSteps(const uint8_t* source) {
   U8 bytes;
   if constexpr (kSteps == 1) {
-    // Compilers would clear the register first, which the load does anyway.
-    asm("ldr %s0, %1" : "=w"(bytes) : "m"(*reinterpret_cast<const Unaligned<int32_t>*>(source)));
+    bytes = loadQuad(source);
   } else if constexpr (kSteps == 2) {
     bytes = vcombine_u8(vld1_u8(source), vdup_n_u8(0));
   } else {

@@ -42,19 +42,24 @@ JITQUANT_INLINE void storeFloats(float* target, F32 v, int count) {
   if (count > 2) target[2] = v[2];
 }
 
+// Four bytes, and zeros after them. Compilers would clear the register first, which the load does anyway.
+JITQUANT_INLINE U8 loadQuad(const uint8_t* source) {
+  struct [[gnu::packed, gnu::may_alias]] Quad {
+    int32_t value;
+  };
+  U8 v;
+  asm("ldr %s0, %1" : "=w"(v) : "m"(*reinterpret_cast<const Quad*>(source)));
+  return v;
+}
+
 JITQUANT_INLINE I32 loadBytes(const uint8_t* source, int count = kLanes) {
-  uint32_t bytes = 0;
-  if (count == kLanes) [[likely]] {
-    std::memcpy(&bytes, source, kLanes);
-  } else {
-    bytes = static_cast<uint32_t>(loadTail(source, count));
-  }
-  return I32(vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_u32(vdup_n_u32(bytes))))));
+  const U8 bytes = count == kLanes ? loadQuad(source) : U8(vdupq_n_u64(loadTail(source, count)));
+  // A place past the table gives zero.
+  return I32(vqtbl1q_u8(bytes, U8(I32{0, 1, 2, 3} | ~0xff)));
 }
 
 JITQUANT_INLINE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
-  const uint8x16_t words = vuzp1q_u8(U8(v), U8(v));
-  const uint32_t bytes = vgetq_lane_u32(vreinterpretq_u32_u8(vuzp1q_u8(words, words)), 0);
+  const uint32_t bytes = I32(vqtbl1q_u8(U8(v), U8{0, 4, 8, 12}))[0];
   if (count == kLanes) [[likely]] {
     std::memcpy(target, &bytes, kLanes);
   } else {

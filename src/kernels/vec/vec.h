@@ -14,7 +14,11 @@
 
 #define JITQUANT_INLINE [[gnu::always_inline]] inline
 // For loops over arrays of vectors, which stay in registers only if every index is a constant.
+#ifdef __clang__
+#define JITQUANT_UNROLL _Pragma("unroll")
+#else
 #define JITQUANT_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 #include JITQUANT_VEC_HEADER
 

@@ -1,16 +1,17 @@
 # The kernel tests alone, which need no torch, cross-compiled and run on an emulated CPU for each set.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 3.25)
 project(jitquant_arm_tests LANGUAGES CXX)
 
 set(GOOGLETEST_DIR /usr/src/googletest/googletest CACHE PATH "GoogleTest's sources")
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../../..)
 
+set(JITQUANT_BUILD_RUNTIME OFF)
+add_subdirectory(${root} jitquant)
+
 set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "")
 add_compile_options(-Wall -Wextra -ffp-contract=off)
 include_directories(${root}/src ${root}/tests)
-set(kernel_optimization -O3)
-include(${root}/cmake/kernels.cmake)
 
 add_library(gtest STATIC ${GOOGLETEST_DIR}/src/gtest-all.cc ${GOOGLETEST_DIR}/src/gtest_main.cc)
 target_include_directories(gtest SYSTEM PUBLIC ${GOOGLETEST_DIR}/include PRIVATE ${GOOGLETEST_DIR})
@@ -20,6 +21,10 @@ add_executable(test_kernels ${sources} selection_test.cpp)
 target_compile_options(test_kernels PRIVATE -O1)
 target_precompile_headers(test_kernels PRIVATE <gtest/gtest.h> <random>)
 target_link_libraries(test_kernels PRIVATE jitquant_kernels gtest)
+
+# For benchmarks/arm/trace.py. It is static so that a trace's addresses are those of the file.
+add_executable(layers ${root}/benchmarks/arm/layers.cpp)
+target_link_libraries(layers PRIVATE jitquant_kernels -static)
 
 # Each set runs on a CPU that has nothing newer, where an instruction from beyond the set is a crash.
 enable_testing()
