@@ -6,9 +6,17 @@
 #include "kernels/packed_matrix.h"
 #include "kernels/vec/vec.h"
 
+#ifdef __aarch64__
+#include "kernels/tile/neon_float.h"
+#endif
+
 namespace jitquant::kernels::JITQUANT_SET {
 
+#ifdef __aarch64__
+inline constexpr int kFloatTileRows = 5;  // each takes a register beside its sums
+#else
 inline constexpr int kFloatTileRows = 6;
+#endif
 inline constexpr int kFloatTileVectors = kRegisters / 8;
 inline constexpr int kFloatTileColumns = kFloatTileVectors * kLanes;
 
@@ -38,7 +46,14 @@ template <int kRows, int kVectors, class T>
                                          int64_t depth, float* product, int64_t productStride,
                                          const char* prefetch = nullptr, int64_t prefetchStep = 0) {
   F32 sums[kRows][kVectors] = {};
-  for (int64_t k = 0; k < depth; ++k, b += bStride) {
+  int64_t k = 0;
+#ifdef __aarch64__
+  for (; k + kLanes <= depth; k += kLanes, b += kLanes * bStride, prefetch += kLanes * prefetchStep) {
+    if constexpr (std::is_same_v<T, uint16_t>) __builtin_prefetch(prefetch, 0, 2);
+    tile::addFourSteps(a + k, aStride, b, bStride, sums);
+  }
+#endif
+  for (; k < depth; ++k, b += bStride) {
     if constexpr (std::is_same_v<T, uint16_t>) {
       __builtin_prefetch(prefetch, 0, 2);
       if constexpr (kVectors * kLanes * sizeof(T) > 64) __builtin_prefetch(prefetch + 64, 0, 2);

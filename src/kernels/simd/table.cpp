@@ -34,6 +34,9 @@ void applyTable<kIsa>(const uint8_t* input, const uint8_t* table, uint8_t* outpu
       std::memcpy(blocks + at, table + at / kStep * 16, 16);
     for (; i + kStep <= count; i += kStep) store(output + i, pick<16>(parts, load<U8>(input + i)));
   }
+#ifdef __aarch64__
+  i = lookUpVectors(input, table, output, count);
+#endif
   for (; i < count; ++i) output[i] = table[input[i]];
 }
 

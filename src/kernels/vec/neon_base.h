@@ -85,6 +85,22 @@ JITQUANT_INLINE void storePartial(uint8_t* target, U8 v, int count) {
 }
 
 JITQUANT_INLINE U8 pickInBlocks(U8 table, U8 order) { return vqtbl1q_u8(table, order); }
+
+// output[i] = table[input[i]] for whole vectors, whose length it returns. The table takes 16 registers, and
+// each look-up leaves alone the bytes that lie outside its quarter.
+JITQUANT_INLINE int64_t lookUpVectors(const uint8_t* input, const uint8_t* table, uint8_t* output,
+                                      int64_t count) {
+  const uint8x16x4_t first = vld1q_u8_x4(table), second = vld1q_u8_x4(table + 64);
+  const uint8x16x4_t third = vld1q_u8_x4(table + 128), fourth = vld1q_u8_x4(table + 192);
+  int64_t i = 0;
+  for (; i + 16 <= count; i += 16) {
+    const U8 bytes = vld1q_u8(input + i);
+    const U8 low = vqtbx4q_u8(vqtbl4q_u8(first, bytes), second, bytes - 64);
+    vst1q_u8(output + i, vqtbx4q_u8(vqtbx4q_u8(low, third, bytes - 128), fourth, bytes - 192));
+  }
+  return i;
+}
+
 JITQUANT_INLINE I16 multiplyFraction(I16 a, I16 b) { return vqrdmulhq_s16(a, b); }
 
 // Unlike x86's, these also keep a NaN in the bound, and take -0 to be below +0.
