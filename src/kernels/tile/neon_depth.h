@@ -27,7 +27,8 @@ template <int kSteps>
 JITQUANT_INLINE I32 loadSteps(const uint8_t* source) {
   U8 bytes;
   if constexpr (kSteps == 1) {
-    bytes = loadQuad(source);
+    // Compilers would clear the register first. Were it not volatile, they could run it past a row's end.
+    asm volatile("ldr %s0, %1" : "=w"(bytes) : "m"(*reinterpret_cast<const Unaligned<int32_t>*>(source)));
   } else if constexpr (kSteps == 2) {
     bytes = vcombine_u8(vld1_u8(source), vdup_n_u8(0));
   } else {

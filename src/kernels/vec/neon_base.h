@@ -42,20 +42,17 @@ JITQUANT_INLINE void storeFloats(float* target, F32 v, int count) {
   if (count > 2) target[2] = v[2];
 }
 
-// Four bytes, and zeros after them. Compilers would clear the register first, which the load does anyway.
-JITQUANT_INLINE U8 loadQuad(const uint8_t* source) {
-  struct [[gnu::packed, gnu::may_alias]] Quad {
-    int32_t value;
-  };
-  U8 v;
-  asm("ldr %s0, %1" : "=w"(v) : "m"(*reinterpret_cast<const Quad*>(source)));
-  return v;
-}
-
 JITQUANT_INLINE I32 loadBytes(const uint8_t* source, int count = kLanes) {
-  const U8 bytes = count == kLanes ? loadQuad(source) : U8(vdupq_n_u64(loadTail(source, count)));
-  // A place past the table gives zero.
-  return I32(vqtbl1q_u8(bytes, U8(I32{0, 1, 2, 3} | ~0xff)));
+  float bytes;  // so that they are loaded straight into a vector's first lane
+  if (count == kLanes) [[likely]] {
+    std::memcpy(&bytes, source, kLanes);
+  } else {
+    bytes = __builtin_bit_cast(float, static_cast<uint32_t>(loadTail(source, count)));
+  }
+  // A place past the table gives zero. For the intrinsic, compilers would first fill the other lanes.
+  I32 v;
+  asm("tbl %0.16b, {%1.16b}, %2.16b" : "=w"(v) : "w"(bytes), "w"(I32{0, 1, 2, 3} | ~0xff));
+  return v;
 }
 
 JITQUANT_INLINE void storeBytes(uint8_t* target, I32 v, int count = kLanes) {
