@@ -75,8 +75,13 @@ JITQUANT_INLINE void slideAlongRow(const Rows input, const SlidingDepthwiseArgs:
     F32 values[4];
     step.scale(sums[0], values);
     write(values);
-    // As a plain copy, clang would call memmove.
-    JITQUANT_UNROLL for (int w = 0; w < kOpen; ++w) sums[w] = w + 1 < kOpen ? sums[w + 1] : step.initialSums;
+    JITQUANT_UNROLL for (int window = 1; window < kOpen; ++window) {
+      sums[window - 1] = sums[window];
+#ifdef __clang__
+      asm("");  // or the loop becomes a call to memmove, and the sums stay in memory
+#endif
+    }
+    sums[kOpen - 1] = step.initialSums;
   }
 }
 
