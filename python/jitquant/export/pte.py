@@ -90,18 +90,31 @@ def write(model: ScriptModule, path: Path, example: tuple[Any, ...] | None) -> W
     target.note("takes only the shapes of the example inputs, and gives its outputs as a flat list")
     if others := sorted(set(model._c._method_names()) - {"forward"}):
         target.note(f"has only forward, and not {', '.join(others)}")
-    exported = torch.export.export(
-        _traced(wrap(decomposed(target)), _contiguous(example)), _contiguous(example)
-    )
-    edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
-    if edge.exported_program().graph_signature.buffers_to_mutate:
+    traced = _traced(wrap(decomposed(target)), _contiguous(example))
+    try:
+        exported = torch.export.export(traced, _contiguous(example))
+        edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+    except Exception as error:  # each stage has errors of its own
+        raise ValueError(f"ExecuTorch cannot take the model: {str(error).strip()}") from error
+    signature = edge.exported_program().graph_signature
+    if signature.buffers_to_mutate:
         raise ValueError(STATE_ERROR)
+    if written_inputs := len(signature.user_inputs_to_mutate):
+        target.note("gives the inputs that it writes to as its first outputs")
     program = edge.to_executorch()
     with path.open("wb") as file:
         program.write_to_file(file)
 
-    operators = sorted(
-        f"{x.name}.{x.overload}" for x in program.executorch_program.execution_plan[0].operators
-    )
+    plan = program.executorch_program.execution_plan[0]
+    operators = {f"{x.name}.{x.overload}".rstrip(".") for x in plan.operators}
+    if missing := operators - Runtime.get().operator_registry.operator_names:
+        raise ValueError(f"the model uses {', '.join(sorted(missing))}, for which ExecuTorch has no kernel")
     forward = Runtime.get().load_program(path).load_method("forward")
-    return Written(operators, lambda *args: forward.execute(tree_leaves(_contiguous(args))), target.changes)
+
+    def run(*args: Any) -> Any:
+        try:
+            return forward.execute(tree_leaves(_contiguous(args)))[written_inputs:]
+        except RuntimeError as error:
+            raise ValueError(f"a kernel of ExecuTorch refuses the model, as its log says: {error}") from error
+
+    return Written(sorted(operators), run, target.changes)

@@ -39,6 +39,8 @@ def _qnnpack() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="torch.quantize_per_tensor, .* are deprecated")
+            # torch warns once. From the lite interpreter, that would bypass Python's filters.
+            torch.quantize_per_tensor(torch.zeros(1, dtype=torch.float32), 1, 0, torch.quint8)
             yield
     finally:
         torch.backends.quantized.engine = engine

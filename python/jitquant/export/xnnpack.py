@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from ..inspection import Node
-from .graphs import Namespace, Value
+from ..inspection import Node, arguments
+from .cleanup import clean_up
+from .graphs import Namespace, Value, is_constant, replace
 from .packed import Weight
 from .target import Bags, Grid, Held, Target
 
@@ -69,12 +70,27 @@ class XnnpackTarget(Target):
         shares = shares if bags.factors is None else aten.mul(shares, aten.flatten(bags.factors))
         return aten.mm(aten.div(shares, aten.clamp(sizes, 1)) if bags.mode == MEAN else shares, bags.rows)
 
+    def _widen(self, conv: Node) -> None:
+        """ExecuTorch does the same, but then takes a float conv next to a quantize for an int8 one."""
+        given = arguments(conv)
+        if not is_constant(given["weight"]) or given["padding"].type().kind() != "ListType":
+            return
+        self.graph.setInsertPoint(conv)
+        given["input"] = self.aten.unsqueeze(given["input"], -1)
+        given["weight"] = given["weight"].toIValue().unsqueeze(-1)
+        for name in given.keys() & {"stride", "dilation", "padding", "output_padding"}:
+            given[name] = self.aten.add(given[name], [0 if "padding" in name else 1])
+        replace(conv, self.aten.squeeze(self.call(conv.kind().replace("1d", "2d"), *given.values()), -1))
+
     def finish(self) -> None:
+        for node in self.graph.findAllNodes("aten::conv1d") + self.graph.findAllNodes("aten::conv_transpose1d"):
+            self._widen(node)
         for node in self.graph.findAllNodes("aten::masked_fill"):
             if _is_guarded_nan_fill(node):
                 branch = node.owningBlock().owningNode()
                 self.graph.setInsertPoint(branch)
                 branch.replaceInput(0, self.value(True))
+        clean_up(self.graph)
         torch._C._jit_pass_dce(self.graph)
 
 
