@@ -4,6 +4,7 @@ Peers are set up as their own guides advise, and their converted models are kept
 """
 
 import copy
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -140,6 +141,8 @@ def openvino(work: Workload, cache: Path, threads: int) -> Runner:
                 "INFERENCE_NUM_THREADS": threads,
                 "ENABLE_CPU_PINNING": False,
             }
+            if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2":  # it would still choose bf16, and then fail
+                config["INFERENCE_PRECISION_HINT"] = "f32"
             requests[shape] = core.compile_model(model, "CPU", config).create_infer_request()
         return torch.from_numpy(requests[shape].infer([x.numpy() for x in inputs], share_inputs=True)[0])
 
