@@ -31,9 +31,9 @@ bool kernelApplies(const at::Tensor& query, const at::Tensor& key, const at::Ten
 }
 
 // Quantizing a token costs more than int8 saves on it, unless it meets enough others. Among very many
-// keys, most rows would have to be computed again in float.
+// keys, weights that are too small even for 16 bits could add up.
 bool int8Pays(int64_t queries, int64_t keys, int64_t features) {
-  constexpr int64_t kFewestTokens = 48, kMostKeys = 512;
+  constexpr int64_t kFewestTokens = 48, kMostKeys = 4096;
   return std::min(queries, keys) >= kFewestTokens && keys <= kMostKeys &&
          features <= kernels::kLargestInt8Attention;
 }

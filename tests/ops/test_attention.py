@@ -79,17 +79,31 @@ def test_int8_is_close_and_ignores_hidden_keys(queries, keys, features, causal):
     assert torch.equal(ops.attention(query, key, value, mask, causal, allow_int8=True), actual)
 
 
-@pytest.mark.parametrize("kind", ["keys with a large shared part", "one key over many small ones"])
-def test_int8_gives_way_to_float_where_it_would_be_wrong(kind):
+def test_int8_gives_way_to_float_where_scores_are_too_large():
     query, key, value = torch.randn(3, 1, 2, 400, 64)
-    mask = torch.zeros(400, 400)
-    if kind == "keys with a large shared part":
-        key[..., 0] += 300
-    else:
-        query, value, mask[:, 0] = query / 10, value + 2, 7
-    assert_near(
-        ops.attention(query, key, value, mask, allow_int8=True), ops.attention(query, key, value, mask)
-    )
+    key[..., 0] += 300
+    assert_near(ops.attention(query, key, value, allow_int8=True), ops.attention(query, key, value))
+
+
+def test_only_the_queries_with_large_scores_give_way_to_float():
+    query, key, value = torch.randn(3, 1, 1, 192, 64)
+    large = torch.arange(192) // 24 % 4 % 3 == 0
+    query[..., large, :] *= 50
+    actual, expected = ops.attention(query, key, value, allow_int8=True), ops.attention(query, key, value)
+    assert_near(actual[..., large, :], expected[..., large, :])
+    assert 0 < (actual - expected)[..., ~large, :].norm() < 0.02 * expected[..., ~large, :].norm()
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("keys", [401, 2000])
+def test_int8_keeps_many_small_weights_beside_a_large_one(keys, causal):
+    query, key, value = torch.randn(3, 1, 1, keys, 64)
+    mask = torch.zeros(keys, keys)
+    query, mask[:, 0] = query / 10, 7
+    value[..., 1:, :] += 2
+    expected = ops.attention(query, key, value, mask, causal)
+    actual = ops.attention(query, key, value, mask, causal, allow_int8=True)
+    assert 0 < (actual - expected).norm() < 0.015 * expected.norm()
 
 
 def test_a_mask_of_the_wrong_shape_raises():

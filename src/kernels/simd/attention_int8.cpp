@@ -1,6 +1,7 @@
 // Attention with both multiplies in int8. Every query, key and value has a scale of its own, so hidden
 // keys cannot affect the result. A value's scale is moved into the weights before they are quantized.
-// A block of queries for which 8 bits turn out to be too few is computed again in float.
+// Where 8 bits turn out to be too few for a block's weights, they get 8 more. Where they are too few for its
+// scores, it is computed again in float.
 #include "kernels/simd/multiply.h"
 #include "kernels/simd/softmax.h"
 #include "kernels/vec/zip.h"
@@ -209,6 +210,7 @@ struct ScoreStore {
 struct OutputStore {
   StridedRows<float> output;
   const float* rowScales;
+  bool adds;
 
   template <int kRows, int kVectors>
   JITQUANT_INLINE void operator()(int64_t row, int64_t feature, int count,
@@ -217,8 +219,11 @@ struct OutputStore {
     JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
       const float scale = rowScales[row + r];
       JITQUANT_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
-        storeFloats(target[r] + v * kLanes, sums[r][v] * scale,
-                    v + 1 < kVectors ? kLanes : count - static_cast<int>(v) * kLanes);
+        const int lanes = v + 1 < kVectors ? kLanes : count - static_cast<int>(v) * kLanes;
+        float* const place = target[r] + v * kLanes;
+        storeFloats(place,
+                    adds ? fma(sums[r][v], splat(scale), loadFloats(place, lanes)) : sums[r][v] * scale,
+                    lanes);
       }
     }
   }
@@ -234,10 +239,12 @@ JITQUANT_INLINE void prefetchToken(const AttentionHead& head, int64_t token) {
   }
 }
 
-// Turns the scores of up to kLanes rows of a block, from `row` on, into levels of weights. `scales` go in
-// as those of the queries, and come out as those of the results. Returns whether 8 bits were enough.
-bool weighRows(const AttentionHead& head, const Workspace& space, int64_t firstQuery, int row, int count,
-               int64_t keys, float* scales) {
+enum class Precision : uint8_t { enough, weightsNeedMore, scoresNeedMore };
+
+// Turns the scores of up to kLanes rows of a block, from `row` on, into weights and their levels. `scales` go
+// in as those of the queries, and come out as those of the results. `inverses` turn weights into levels.
+Precision weighRows(const AttentionHead& head, const Workspace& space, int64_t firstQuery, int row, int count,
+                    int64_t keys, float* scales, float* inverses) {
   const StridedRows<float> scores{space.scores[row], space.scores.stride};
   const float *keyScales = space.keyScales, *valueScales = space.valueScales;
   F32 parts[kLanes], weightedKeyScales[kLanes], weightSums[kLanes], peaks[kLanes];
@@ -245,7 +252,7 @@ bool weighRows(const AttentionHead& head, const Workspace& space, int64_t firstQ
   for (int r = 0; r < count; ++r)
     parts[r] = maskScores(head, firstQuery + row + r, keys, head.scale * scales[r], scores[r]);
 
-  float largest[kLanes], inverses[kLanes];
+  float largest[kLanes];
   store(largest, reduceRows(parts, kMax));
   for (int r = 0; r < count; ++r) {
     prefetchToken(head, firstQuery + row + r);
@@ -264,6 +271,11 @@ bool weighRows(const AttentionHead& head, const Workspace& space, int64_t firstQ
   }
 
   const F32 totals = atLeast(reduceRows(parts, kSum), splat(1.F));
+  const float noise =
+      kScoreNoise * __builtin_fabsf(head.scale) * __builtin_sqrtf(static_cast<float>(head.keyFeatures));
+  const F32 scoreErrors = noise * load<F32>(scales) * reduceRows(weightedKeyScales, kSum);
+  if (sumOfLanes(scoreErrors > kMostScoreError * totals) != 0) return Precision::scoresNeedMore;
+
   const F32 steps = scalesOf(reduceRows(peaks, kPeak), 255);
   store(inverses, inversesOf(steps));
   for (int r = 0; r < count; ++r) {
@@ -277,13 +289,23 @@ bool weighRows(const AttentionHead& head, const Workspace& space, int64_t firstQ
     parts[r] = toFloat(levelSum);
   }
 
-  const float noise =
-      kScoreNoise * __builtin_fabsf(head.scale) * __builtin_sqrtf(static_cast<float>(head.keyFeatures));
-  const F32 scoreErrors = noise * load<F32>(scales) * reduceRows(weightedKeyScales, kSum);
   // Many small weights, each rounded to zero, can add up to much of the result.
   const F32 exact = reduceRows(weightSums, kSum), lost = magnitude(steps * reduceRows(parts, kSum) - exact);
   store(scales, steps / totals);
-  return sumOfLanes((scoreErrors > kMostScoreError * totals) | (lost > kMostWeightLost * exact)) == 0;
+  return sumOfLanes(lost > kMostWeightLost * exact) == 0 ? Precision::enough : Precision::weightsNeedMore;
+}
+
+// Writes the upper or the lower byte of each weight's 16-bit level.
+void writeWideLevels(const Workspace& space, int rows, int64_t keys, const float* inverses, int shift) {
+  for (int r = 0; r < rows; ++r) {
+    const float* weights = space.scores[r];
+    uint8_t* levels = space.levels[r];
+    const F32 inverse = splat(inverses[r]);
+    for (int64_t i = 0; i < keys; i += kLanes) {
+      const F32 level = load<F32>(weights + i) * inverse * 256;
+      storeBytes(levels + i, roundToInt(level > 0 ? level : F32{}) >> shift & 0xff);
+    }
+  }
 }
 
 }  // namespace
@@ -300,6 +322,11 @@ void attendInt8<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t que
   const PackedMatrix valueMatrix = packValues(head, keysSeen(head, queryEnd), space);
   const uint8_t* starts[kQueryBlock];
   for (int r = 0; r < kQueryBlock; ++r) starts[r] = space.levels[r];
+  // Blocks that need float wait for one another, to share the packing of keys and values.
+  int64_t done = queryBegin;
+  const auto finishInFloat = [&](int64_t end) {
+    if (done < end) attend<kIsa>(head, done, end, scratch + space.floats());
+  };
 
   for (int64_t first = queryBegin; first < queryEnd; first += kQueryBlock) {
     const int rows = stepCount(queryEnd - first, kQueryBlock);
@@ -311,18 +338,29 @@ void attendInt8<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t que
     multiplyBlock({.starts = starts, .count = rows, .segmentDepth = space.keyDepth, .zeroPoint = kZeroPoint},
                   keyMatrix, 0, keys, ScoreStore{space.scores, space.keyScales});
 
-    bool isAccurate = true;
-    for (int row = 0; row < rows && isAccurate; row += kLanes) {
-      isAccurate = weighRows(head, space, first, row, stepCount(rows - row, kLanes), keys, scales + row);
+    Precision precision = Precision::enough;
+    for (int row = 0; row < rows && precision != Precision::scoresNeedMore; row += kLanes) {
+      precision = atLeast(precision, weighRows(head, space, first, row, stepCount(rows - row, kLanes), keys,
+                                               scales + row, inverses + row));
     }
-    if (isAccurate) {
-      if constexpr (tile::kActivationOffset != 0) sumValues(head, keys, space);
+    if (precision == Precision::scoresNeedMore) continue;
+    finishInFloat(first);
+    done = first + rows;
+
+    if constexpr (tile::kActivationOffset != 0) sumValues(head, keys, space);
+    const auto mixValues = [&](bool adds) {
       multiplyBlock({.starts = starts, .count = rows, .segmentDepth = roundUp(keys, kDepthStep)}, valueMatrix,
-                    0, head.valueFeatures, OutputStore{{head.output[first], head.output.stride}, scales});
-    } else {
-      attend<kIsa>(head, first, first + rows, scratch + space.floats());
-    }
+                    0, head.valueFeatures,
+                    OutputStore{{head.output[first], head.output.stride}, scales, adds});
+    };
+    if (precision == Precision::weightsNeedMore) writeWideLevels(space, rows, keys, inverses, 8);
+    mixValues(false);
+    if (precision == Precision::enough) continue;
+    writeWideLevels(space, rows, keys, inverses, 0);
+    for (int r = 0; r < rows; ++r) scales[r] *= 1.F / 256;
+    mixValues(true);
   }
+  finishInFloat(queryEnd);
 }
 
 }  // namespace jitquant::kernels
