@@ -13,8 +13,10 @@ namespace {
 // Such a result is float32, as is the input of the ops that readsFloat32 accepts.
 bool isResultOfFusedOp(const Value* value) {
   const Node* node = value->node();
+  if (node->kind() == aten::permute || node->kind() == aten::transpose)
+    return isResultOfFusedOp(node->input(0));
   return std::ranges::any_of(std::array{"linear", "linear_rows", "linear_fp16", "dequantize", "embedding",
-                                        "embedding_tied", "embedding_fp16"},
+                                        "embedding_tied", "embedding_fp16", "conv1d", "conv2d", "conv3d"},
                              [&](const char* op) { return is(node, std::string("jitquant::") + op); });
 }
 

@@ -226,3 +226,16 @@ def test_an_inverted_residual_block_with_uneven_channels(qconfig):
     assert ops(converted).count("jitquant::mul") == (qconfig == STATIC)
     assert "float" not in schemes(converted).values()
     assert all(layer.sqnr_db > 30 for layer in jitquant.compare(model, converted, [x]).layers)
+
+
+def test_a_layer_norm_over_channels_uses_the_fused_kernel():
+    class Norm(nn.LayerNorm):
+        def forward(self, x):
+            return F.layer_norm(x.permute(0, 2, 3, 1), self.normalized_shape, self.weight, self.bias).permute(
+                0, 3, 1, 2
+            )
+
+    model, x = Between(Norm(CHANNELS), 1, 2).eval(), torch.randn(4, CHANNELS, SIZE, SIZE)
+    converted = jitquant.quantize_jit(jitquant.trace(model, x), STATIC, lambda prepared: prepared(x), [])
+    assert "jitquant::layer_norm" in ops(converted)
+    assert (converted(x) - model(x)).norm() < 0.05 * model(x).norm()
