@@ -139,6 +139,9 @@ void fuseGates(const GraphPtr& graph);
 // Makes one op of two dynamic layers in a row.
 void fuseFeedForward(const GraphPtr& graph);
 
+// Makes one op of each chain of views that cuts an operand of attention into heads, or joins its result.
+void fuseHeadViews(const GraphPtr& graph);
+
 // Runs the prepack ops, and keeps their results as attributes. Equal calls share one.
 void foldPrepack(Module& module);
 

@@ -93,6 +93,7 @@ Module convert(const Module& prepared, const Chooser& chooser, bool debug,
     fuseInputQuantization(graph);
     fuseGates(graph);
     fuseFeedForward(graph);
+    fuseHeadViews(graph);
   }
   foldPrepack(module);
   for (const GraphPtr& graph : graphsOf(module)) finalize(graph);

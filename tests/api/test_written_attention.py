@@ -127,6 +127,14 @@ def test_attention_of_unknown_rank_and_masks_that_widen_it(shape, mask):
     assert_same_behaviour(model, converted, torch.randn(*shape, WIDTH), torch.randn(mask))
 
 
+def test_the_views_around_attention_are_fused():
+    model = jitquant.trace(Attention(fused).eval(), inputs())
+    converted = reloaded(jitquant.quantize_dynamic_jit(model, DYNAMIC))
+    assert ops(converted).count("jitquant::split_heads") == 3
+    assert not {"aten::reshape", "aten::transpose"} & set(ops(converted))
+    assert_same_behaviour(model, converted, *inputs(2, 11))
+
+
 def test_returned_keys_keep_their_strides():
     class Caching(Attention):
         def forward(self, x, keep):

@@ -112,6 +112,16 @@ def _attention(
     return t.aten.scaled_dot_product_attention(query, key, value, mask, 0.0, is_causal, scale=scale)
 
 
+@rule("split_heads")
+def _split_heads(t: Target, op: str, x: Value, shape: Value, start: int, end: Any) -> Value:
+    return t.aten.transpose(t.aten.reshape(t.aten.slice(x, -1, start, end), shape), 1, 2)
+
+
+@rule("merge_heads")
+def _merge_heads(t: Target, op: str, x: Value, shape: Value) -> Value:
+    return t.aten.reshape(t.aten.transpose(x, 1, 2), shape)
+
+
 @rule("lstm", "gru", "lstm_fp16", "gru_fp16")
 def _recurrent(
     t: Target,
