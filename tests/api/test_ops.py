@@ -236,6 +236,8 @@ def test_a_layer_norm_over_channels_uses_the_fused_kernel():
             )
 
     model, x = Between(Norm(CHANNELS), 1, 2).eval(), torch.randn(4, CHANNELS, SIZE, SIZE)
-    converted = jitquant.quantize_jit(jitquant.trace(model, x), STATIC, lambda prepared: prepared(x), [])
+    converted = jitquant.quantize_jit(
+        jitquant.trace(model, x), {"": STATIC}, lambda prepared: prepared(x), []
+    )
     assert "jitquant::layer_norm" in ops(converted)
     assert (converted(x) - model(x)).norm() < 0.05 * model(x).norm()
