@@ -64,7 +64,8 @@ def main() -> None:
             instructions = [code[address] for address in addresses]
             cycles = [modelled_cycles(args.mca, core, instructions) for core in cores[name]]
             rates += [work / cost for cost in [len(instructions), *cycles]]
-        print("|", " | ".join([layer, *(f"{rate:.1f}" for rate in rates)]), "|", flush=True)
+        cells = [f"{rate:.2f}" if rate < 1 else f"{rate:.1f}" for rate in rates]
+        print("|", " | ".join([layer, *cells]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -182,7 +182,8 @@ PackedMatrix packValues(const AttentionHead& head, int64_t keys, const Workspace
 }
 
 // The weights' zero point is 0, so the columns' sums matter only to a tile that offsets its activations.
-JITQUANT_INLINE void sumValues(const AttentionHead& head, int64_t keys, const Workspace& space) {
+[[maybe_unused]] JITQUANT_INLINE void sumValues(const AttentionHead& head, int64_t keys,
+                                                const Workspace& space) {
   for (int64_t feature = 0; feature < head.valueFeatures; feature += kLanes) {
     I32 sums{};
     for (int64_t k = 0; k < keys; k += kDepthStep)
