@@ -36,12 +36,14 @@ test_on(cortex-a72 neon)
 test_on(neoverse-n1 neon_dot)
 test_on(max,sve=off neon_i8mm)
 
-# linear_rows.cpp includes a set's vector header and its tile.
-set(tidy clang-tidy --quiet)
-set(flags -- --target=aarch64-linux-gnu -march=armv8.2-a+dotprod+i8mm -std=c++20 -Isrc)
-set(commands COMMAND ${tidy} src/kernels/isa.cpp ${flags})
-foreach(set neon neon_dot neon_i8mm)
-  list(APPEND commands COMMAND ${tidy} src/kernels/simd/linear_rows.cpp ${flags}
-       -DJITQUANT_SET=${set} -DJITQUANT_VEC_HEADER="kernels/vec/${set}.h")
-endforeach()
-add_custom_target(tidy ${commands} WORKING_DIRECTORY ${root} VERBATIM)
+# linear_rows.cpp includes a set's vector header and its int8 tile, and linear_fp16.cpp the float tile.
+add_custom_target(tidy)
+function(tidy set)
+  add_custom_target(tidy_${set} WORKING_DIRECTORY ${root} VERBATIM
+                    COMMAND clang-tidy --quiet ${ARGN} -- --target=aarch64-linux-gnu -march=armv8.2-a+dotprod+i8mm
+                            -std=c++20 -Isrc -DJITQUANT_SET=${set} -DJITQUANT_VEC_HEADER="kernels/vec/${set}.h")
+  add_dependencies(tidy tidy_${set})
+endfunction()
+tidy(neon src/kernels/simd/linear_rows.cpp src/kernels/simd/linear_fp16.cpp src/kernels/isa.cpp)
+tidy(neon_dot src/kernels/simd/linear_rows.cpp)
+tidy(neon_i8mm src/kernels/simd/linear_rows.cpp)
