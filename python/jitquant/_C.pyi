@@ -56,12 +56,23 @@ ROTATION_BLOCK: int
 def range_params(low: float, high: float, /) -> QParams: ...
 def symmetric_scales(matrix: Tensor, /) -> Tensor: ...
 def favours_rotation(matrix: Tensor, /) -> bool: ...
-def prepare(
+
+class ObserverFactory:
+    def __init__(
+        self,
+        layer: Callable[[str, str, list[list[int]]], Module | None],
+        activation_key: Callable[[str], int | None],
+        activation: Callable[[str], Module],
+        is_quantized: Callable[[str], bool],
+        /,
+    ) -> None: ...
+
+def prepare(model: Module, observers: ObserverFactory, /) -> Module: ...
+def prepare_qat(
     model: Module,
-    layer: Callable[[str, str, list[list[int]]], Module | None],
-    activation_key: Callable[[str], int | None],
-    activation: Callable[[str], Module],
-    is_quantized: Callable[[str], bool],
+    observers: ObserverFactory,
+    layer: Callable[[str, str, int, list[int] | None], Module],
+    activation: Callable[[str, tuple[float, float] | None], Module],
     /,
 ) -> Module: ...
 def convert(

@@ -9,28 +9,36 @@ from .api import (
     isa,
     prepare_dynamic_jit,
     prepare_jit,
+    prepare_qat_jit,
     quantize_dynamic_jit,
     quantize_jit,
 )
 from .comparison import Comparison, compare
+from .distributed import synchronize
 from .export import ExportReport, export_for_mobile
+from .fake_quantize import FakeQuantize, FakeQuantizeWithBackward
 from .one_call import AccuracyError, quantize
 from .qconfig import (
     QConfig,
     default_dynamic_qconfig,
+    default_qat_qconfig,
     default_qconfig,
     float16_dynamic_qconfig,
     float16_static_qconfig,
     get_default_qconfig,
     per_channel_dynamic_qconfig,
+    quantized_gradient_qat_qconfig,
 )
 from .reporting import Report, report
+from .switches import enable_fake_quant, enable_observers, freeze_batch_norm
 from .torchscript import load, save, script, trace
 
 __all__ = [
     "AccuracyError",
     "Comparison",
     "ExportReport",
+    "FakeQuantize",
+    "FakeQuantizeWithBackward",
     "QConfig",
     "Report",
     "cmake_prefix_path",
@@ -38,10 +46,14 @@ __all__ = [
     "convert_dynamic_jit",
     "convert_jit",
     "default_dynamic_qconfig",
+    "default_qat_qconfig",
     "default_qconfig",
+    "enable_fake_quant",
+    "enable_observers",
     "export_for_mobile",
     "float16_dynamic_qconfig",
     "float16_static_qconfig",
+    "freeze_batch_norm",
     "fuse_conv_bn_jit",
     "get_default_qconfig",
     "isa",
@@ -49,11 +61,14 @@ __all__ = [
     "per_channel_dynamic_qconfig",
     "prepare_dynamic_jit",
     "prepare_jit",
+    "prepare_qat_jit",
     "quantize",
     "quantize_dynamic_jit",
     "quantize_jit",
+    "quantized_gradient_qat_qconfig",
     "report",
     "save",
     "script",
+    "synchronize",
     "trace",
 ]

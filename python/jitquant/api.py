@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
-from . import _C
+from . import _C, trained
 from .observers import ObserverFactory
 from .qconfig import QConfigMap
 from .scales import activation_params
 from .schemes import merge_key
+from .simulation import QuantizerFactory
 from .tables import choose_layers_and_tables
 from .torchscript import ScriptModule, wrap
 
@@ -30,14 +31,17 @@ def _compiled(model: ScriptModule) -> Any:
     return model._c
 
 
+def _observer_factory(qconfigs: QConfigMap) -> _C.ObserverFactory:
+    factory = ObserverFactory(qconfigs)
+    return _C.ObserverFactory(
+        factory.layer, factory.activation_key, factory.activation, qconfigs.is_quantized
+    )
+
+
 def _prepare(model: ScriptModule, qconfig_dict: QConfigDict, inplace: bool, dynamic: bool) -> ScriptModule:
     compiled = _compiled(model)
     qconfigs = QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic)
-    factory = ObserverFactory(qconfigs)
-    prepared = _C.prepare(
-        compiled, factory.layer, factory.activation_key, factory.activation, qconfigs.is_quantized
-    )
-    return wrap(prepared, model if inplace else None)
+    return wrap(_C.prepare(compiled, _observer_factory(qconfigs)), model if inplace else None)
 
 
 def _require_calibration(model: ScriptModule) -> None:
@@ -83,23 +87,41 @@ def prepare_dynamic_jit(
     return _prepare(model, qconfig_dict, inplace, dynamic=True)
 
 
+def prepare_qat_jit(model: ScriptModule, qconfig_dict: QConfigDict, inplace: bool = False) -> ScriptModule:
+    """Return a trainable copy of `model` that rounds wherever the converted model will.
+
+    Args:
+        model: A scripted module in any mode, or one that was traced in eval mode. The result keeps its mode.
+        qconfig_dict: As for `prepare_jit`.
+        inplace: Turn `model` itself into the result. Its parameters are new ones even so.
+    """
+    compiled = _compiled(model)
+    qconfigs = QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic=False)
+    quantizers = QuantizerFactory(qconfigs)
+    prepared = _C.prepare_qat(compiled, _observer_factory(qconfigs), quantizers.layer, quantizers.activation)
+    return wrap(prepared, model if inplace else None)
+
+
 def convert_jit(
     model: ScriptModule,
     inplace: bool = False,
     debug: bool = False,
     preserved_attrs: Iterable[str] | None = None,
 ) -> ScriptModule:
-    """Turn a prepared and calibrated model into a frozen, quantized one with the same methods.
+    """Turn a calibrated or trained model into a frozen, quantized one with the same methods.
 
     Args:
-        model: The result of `prepare_jit`.
+        model: The result of `prepare_jit` or `prepare_qat_jit`.
         inplace: Turn `model` itself into the result.
         debug: Give float ops between quantize and dequantize, which simulate the final model.
         preserved_attrs: Paths of attributes and submodules to keep readable and writable.
     """
     if isinstance(preserved_attrs, str):
         raise TypeError(f"preserved_attrs must be a list of names: pass [{preserved_attrs!r}]")
-    converted = convert_with(model, choose_layers_and_tables, debug, preserved_attrs or ())
+    if trained.is_trainable(model):
+        converted = trained.convert(model, debug, preserved_attrs or ())
+    else:
+        converted = convert_with(model, choose_layers_and_tables, debug, preserved_attrs or ())
     return wrap(converted._c, model) if inplace else converted
 
 

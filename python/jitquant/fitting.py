@@ -64,8 +64,8 @@ def multiply(rows: Tensor, matrix: Tensor) -> Tensor:
 class Trials:
     """Compares ways of rounding one layer's input, with its weight rounded to nearest."""
 
-    def __init__(self, matrix: Tensor, rows: Tensor) -> None:
-        self._matrix = matrix
+    def __init__(self, matrix: Tensor, rows: Tensor, bits: int = 8) -> None:
+        self._matrix, self._bits = matrix, bits
         self._rows = rows[:: max(1, len(rows) // TRIAL_ROWS)]
 
     @functools.cached_property
@@ -76,7 +76,7 @@ class Trials:
         return energy(self._exact - self._exact.mean(0))
 
     def error(self, rounding: Rounding) -> float:
-        weight = round_to_nearest(rounding.matching(self._matrix)).dequantize()
+        weight = round_to_nearest(rounding.matching(self._matrix), self._bits).dequantize()
         errors = multiply(rounding.of_input(self._rows), weight) - self._exact
         # The bias takes up the mean.
         return energy(errors - errors.mean(0) if len(errors) >= MIN_ROWS else errors)
@@ -100,26 +100,26 @@ def _floored(sizes: Tensor) -> Tensor:
     return (sizes / sizes.median().clamp_min(sizes.mean() / 4)).clamp_min(0.25)
 
 
-def round_for_sample(matrix: Tensor, rows: Tensor) -> tuple[QuantizedWeight, bool]:
+def round_for_sample(matrix: Tensor, rows: Tensor, bits: int = 8) -> tuple[QuantizedWeight, bool]:
     """Round with feedback, and say so, if that beats rounding to nearest on rows that it did not see."""
     centred = rows - rows.mean(0)
     held_out, training = centred[::8], centred[torch.arange(len(rows)) % 8 != 0]
-    nearest = round_to_nearest(matrix)
+    nearest = round_to_nearest(matrix, bits)
     weight = min(
         nearest,
-        round_with_feedback(matrix, _by_group(training, matrix)),
+        round_with_feedback(matrix, _by_group(training, matrix), bits),
         key=lambda w: energy(multiply(held_out, w.dequantize() - matrix)),
     )
     return weight, weight is not nearest
 
 
-def fit(matrix: Tensor, rows: Tensor, rounding: Rounding) -> Fit:
+def fit(matrix: Tensor, rows: Tensor, rounding: Rounding, bits: int) -> Fit:
     """Round the weight, and correct the bias for the mean error that is left."""
     target = rounding.matching(matrix)
     if len(rows) < MIN_ROWS:
-        return Fit(rounding, round_to_nearest(target))
+        return Fit(rounding, round_to_nearest(target, bits))
     rounded = rounding.of_input(rows)
-    weight, has_feedback = round_for_sample(target, rounded)
+    weight, has_feedback = round_for_sample(target, rounded, bits)
     mean = rounded.mean(0, keepdim=True)
     correction = multiply(rows.mean(0, keepdim=True), matrix) - multiply(mean, weight.dequantize())
     return Fit(rounding, weight, correction[0], has_feedback)

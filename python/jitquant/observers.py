@@ -26,6 +26,11 @@ def _is_finite(x: Tensor) -> bool:
     return math.isfinite(float(low)) and math.isfinite(float(high))
 
 
+def doubled(counts: Tensor) -> Tensor:
+    """A histogram about zero, over twice the range."""
+    return torch.constant_pad_nd(counts.view(-1, 2).sum(1), [len(counts) // 4, len(counts) // 4])
+
+
 class RangeObserver(nn.Module):
     """The least and the greatest value of a tensor, and a histogram from -`limit` to `limit`."""
 
@@ -57,8 +62,7 @@ class RangeObserver(nn.Module):
         bins = len(self.counts)
         while self.pending_limit < magnitude:
             self.pending_limit *= 2
-            merged = self.pending_counts.view(-1, 2).sum(1)
-            self.pending_counts = torch.constant_pad_nd(merged, [bins // 4, bins // 4])
+            self.pending_counts = doubled(self.pending_counts)
         # Beyond this the bins' width overflows. Such values go uncounted, and are then never clipped.
         if self.pending_limit < 1e34:
             self.pending_counts = self.pending_counts + x.histc(bins, -self.pending_limit, self.pending_limit)
@@ -135,20 +139,26 @@ class ChannelRanges(nn.Module):
         self.extremes, self.images, self.has_varied = self.pending, self.pending_images, self.pending_varied
 
 
-class LayerObserver(nn.Module):
-    """A layer's settings, the range of each of its input channels, and a sample of what it multiplies."""
+class LayerSettings(nn.Module):
+    """What convert needs to know of a layer's qconfig, in a form that is saved with the model."""
 
-    def __init__(self, op: str, window: list[list[int]], qconfig: QConfig) -> None:
+    def __init__(self, op: str, qconfig: QConfig) -> None:
         super().__init__()
-        self.path, self.op = "", op
-        self.qconfig_key = repr(qconfig)
-        self.is_fp16 = qconfig.dtype == torch.float16
+        self.op, self.qconfig_key = op, repr(qconfig)
+        self.is_fp16, self.weight_bits = qconfig.dtype == torch.float16, qconfig.weight_bits
         self.embedding_bits, self.embeddings_only = qconfig.embedding_bits, qconfig.embeddings_only
         self.activations: str = qconfig.activations
         self.needs_calibration = qconfig.needs_calibration
-        # Dynamic scales cost a linear layer almost nothing, and hold for inputs unlike those of calibration.
+
+
+class LayerObserver(LayerSettings):
+    """A layer's settings, the range of each of its input channels, and a sample of what it multiplies."""
+
+    def __init__(self, op: str, window: list[list[int]], qconfig: QConfig) -> None:
+        super().__init__(op, qconfig)
+        self.path = ""
         # The pass that inserts observers reads this.
-        self.may_be_static = op != "linear" or qconfig.activations == "static"
+        self.may_be_static = qconfig.may_be_static(op)
         self.has_own_scales = qconfig.activation is None and qconfig.weight is None
         self.weight_observer = _plain_observer(qconfig.weight()) if qconfig.weight else None
         self.takes_sample = self.has_own_scales and (op == "linear" or bool(window))
@@ -197,25 +207,33 @@ def _plain_observer(module: nn.Module) -> nn.Module:
     return getattr(module, "activation_post_process", module)
 
 
+class Prototypes:
+    """Copying a scripted module is far quicker than scripting another."""
+
+    def __init__(self) -> None:
+        self._scripted: dict[str, Any] = {}
+
+    def copy(self, key: object, make: Callable[[], nn.Module]) -> Any:
+        # Two calls of with_args make equal factories that do not compare equal.
+        name = repr(key)
+        if name not in self._scripted:
+            self._scripted[name] = script(make().eval())._c
+        return copy.deepcopy(self._scripted[name])
+
+
 class ObserverFactory:
     """Answers the prepare pass's requests for observers."""
 
     def __init__(self, qconfigs: QConfigMap) -> None:
         self._qconfigs = qconfigs
         self._keys: dict[object, int] = {}
-        self._prototypes: dict[object, Any] = {}
-
-    def _copy(self, key: object, make: Callable[[], nn.Module]) -> Any:
-        """Copying a scripted observer is far quicker than scripting another."""
-        if key not in self._prototypes:
-            self._prototypes[key] = script(make().eval())._c
-        return copy.deepcopy(self._prototypes[key])
+        self._prototypes = Prototypes()
 
     def layer(self, path: str, op: str, window: list[list[int]]) -> Any:
         if not (qconfig := self._qconfigs[path]):
             return None
-        observer = self._copy(
-            repr((op, window, qconfig)), lambda: LayerObserver(op, window, qconfig.for_op(op))
+        observer = self._prototypes.copy(
+            (op, window, qconfig), lambda: LayerObserver(op, window, qconfig.for_op(op))
         )
         observer.setattr("path", path)
         return observer
@@ -224,14 +242,13 @@ class ObserverFactory:
         qconfig = self._qconfigs[path]
         if not qconfig or not qconfig.needs_calibration:
             return None
-        # Two calls of with_args make equal factories that do not compare equal.
-        made = repr(qconfig.activation)
+        made = repr((qconfig.activation, qconfig.quantize_backward))
         return self._keys.setdefault(made, len(self._keys))
 
     def activation(self, path: str) -> Any:
         qconfig = self._qconfigs[path]
         factory = qconfig.activation if qconfig else None
-        return self._copy(
-            repr(factory),
+        return self._prototypes.copy(
+            factory,
             lambda: DelegatingObserver(_plain_observer(factory())) if factory else RangeObserver(),
         )

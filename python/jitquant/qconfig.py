@@ -25,21 +25,33 @@ class QConfig:
         activations: "static" scales come from calibration, and "dynamic" ones from each row of each
             input. "auto" picks for each layer. With float16, "static" rounds activations too.
             Recurrent layers are always dynamic.
+        weight_bits: From 4 to 8. Weights take that many levels, and are still stored and run as int8.
         embedding_bits: 8 or 4 bits for each entry of an embedding table. Not used with float16.
         embeddings_only: Quantize embedding tables, and leave all else in float.
         winograd: Let 3x3 convolutions use fewer multiplies, for a larger file and a little more error.
-            None allows it if `activations` is "auto". It is never used with `torch.ao` observers.
+            None allows it if `activations` is "auto". It is never used with `torch.ao` observers, in
+            training, or with fewer than 8 bits.
+        quantize_backward: In training, round gradients to 8 bits wherever a value is rounded to integers.
     """
 
     activation: ObserverFactory | None = None
     weight: ObserverFactory | None = None
     dtype: torch.dtype = dataclasses.field(default=torch.int8, kw_only=True)
     activations: Activations = dataclasses.field(default="auto", kw_only=True)
+    weight_bits: int = dataclasses.field(default=8, kw_only=True)
     embedding_bits: int = dataclasses.field(default=8, kw_only=True)
     embeddings_only: bool = dataclasses.field(default=False, kw_only=True)
     winograd: bool | None = dataclasses.field(default=None, kw_only=True)
+    quantize_backward: bool = dataclasses.field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.weight_bits, int) or not 4 <= self.weight_bits <= 8:
+            raise ValueError(f"QConfig weight_bits must be an int from 4 to 8, not {self.weight_bits!r}")
+        if self.weight_bits != 8 and (self.weight is not None or self.dtype != torch.int8):
+            raise ValueError(
+                "QConfig weight_bits is only for int8 weights without an observer. Give an observer its"
+                " quant_min and quant_max instead."
+            )
         if self.embedding_bits not in (8, 4):
             raise ValueError(f"QConfig embedding_bits must be 8 or 4, not {self.embedding_bits!r}")
         if self.winograd not in (None, False, True):
@@ -64,7 +76,12 @@ class QConfig:
 
     @property
     def allows_winograd(self) -> bool:
-        return self.activations == "auto" if self.winograd is None else self.winograd
+        is_wanted = self.activations == "auto" if self.winograd is None else self.winograd
+        return is_wanted and self.weight_bits == 8
+
+    def may_be_static(self, op: str) -> bool:
+        """Dynamic scales cost a linear layer almost nothing, and hold for inputs unlike calibration's."""
+        return self.needs_calibration and (op != "linear" or self.activations == "static")
 
     def for_op(self, op: str) -> "QConfig":
         """The settings that apply to one kind of layer."""
@@ -79,6 +96,8 @@ default_dynamic_qconfig = QConfig(activations="dynamic")
 per_channel_dynamic_qconfig = default_dynamic_qconfig
 float16_dynamic_qconfig = QConfig(dtype=torch.float16, activations="dynamic")
 float16_static_qconfig = QConfig(dtype=torch.float16, activations="static")
+default_qat_qconfig = QConfig(winograd=False)
+quantized_gradient_qat_qconfig = QConfig(winograd=False, quantize_backward=True)
 
 _BACKENDS = ("x86", "fbgemm", "onednn", "qnnpack")
 
@@ -106,7 +125,8 @@ def _from_observers(activation: ObserverFactory | None, weight: ObserverFactory 
             float16_static_qconfig if dtype == torch.float16 and not is_dynamic else float16_dynamic_qconfig
         )
     if is_dynamic or dtype == torch.float16:
-        return QConfig(None, weight, activations="dynamic")
+        quantize_backward = getattr(watcher, "quantize_backward", False)
+        return QConfig(None, weight, activations="dynamic", quantize_backward=quantize_backward)
     return QConfig(activation, weight, activations="static" if activation else "auto")
 
 
@@ -138,7 +158,11 @@ def _normalize(path: str, qconfig: Any) -> QConfig | None:
     stated = _from_observers(qconfig.activation, qconfig.weight)
     if isinstance(qconfig, QConfig) and not stated.embeddings_only:
         return dataclasses.replace(
-            stated, embedding_bits=qconfig.embedding_bits, embeddings_only=qconfig.embeddings_only
+            stated,
+            weight_bits=qconfig.weight_bits,
+            embedding_bits=qconfig.embedding_bits,
+            embeddings_only=qconfig.embeddings_only,
+            quantize_backward=stated.quantize_backward or qconfig.quantize_backward,
         )
     return stated
 

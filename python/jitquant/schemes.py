@@ -14,13 +14,13 @@ from .conv_inputs import may_be_dynamic, static_rounding
 from .equalization import choose_gains, with_input_gains
 from .fitting import MIN_ROWS, Fit, Rounding, Trials, dynamic_roundings, fit
 from .sample import sampled_rows, sampled_tiles
-from .weights import round_as_observed, round_to_nearest
+from .weights import as_matrix, round_as_observed, round_to_nearest, shaped_like
 
 FP16_MAX = torch.finfo(torch.float16).max
 NEVER_REACHED = "calibration never reached it"
 
 
-def _why_float(layer: _C.Layer) -> str | None:
+def why_float(layer: _C.Layer) -> str | None:
     settings = layer.observer
     if settings.embeddings_only:
         return "its qconfig covers only embeddings"
@@ -37,7 +37,7 @@ def _handicap(rounding: Rounding) -> float:
     return 0.85 if rounding.static else 1.05 if rounding.gain is not None else 0.9 if rounding.rotate else 1
 
 
-def _fp16_choice(layer: _C.Layer, reason: str = "") -> _C.LayerChoice:
+def fp16_choice(layer: _C.Layer, reason: str = "") -> _C.LayerChoice:
     is_static = layer.observer.is_fp16 and layer.observer.activations == "static"
     scheme = _C.Scheme.FP16_STATIC if is_static else _C.Scheme.FP16
     return _C.LayerChoice(
@@ -48,9 +48,9 @@ def _fp16_choice(layer: _C.Layer, reason: str = "") -> _C.LayerChoice:
 def higher_precision(layer: _C.Layer) -> _C.LayerChoice:
     """The next step up from int8."""
     reason = "int8 cost too much accuracy"
-    if _why_float(layer) or layer.observer.op.startswith("conv"):
+    if why_float(layer) or layer.observer.op.startswith("conv"):
         return _C.LayerChoice(_C.Scheme.FLOAT, reason)
-    return _fp16_choice(layer, reason)
+    return fp16_choice(layer, reason)
 
 
 class Int8Layer:
@@ -65,13 +65,15 @@ class Int8Layer:
         self.is_winograd = False
 
     def _matrix(self) -> Tensor:
-        return self.layer.weight.movedim(self.layer.channel_axis, 0).flatten(1)
+        return as_matrix(self.layer.weight, self.layer.channel_axis)
 
     def _rows(self) -> Tensor | None:
         return sampled_rows(site.observer.sample for site in self.sites)
 
     def can_equalize(self) -> bool:
-        return len(self.sites) == 1 and self.settings.takes_sample and self.settings.op != "linear"
+        # Gains spread the columns of a weight apart, which fewer bits cannot afford.
+        is_full_conv = self.settings.op != "linear" and self.settings.weight_bits == 8
+        return len(self.sites) == 1 and self.settings.takes_sample and is_full_conv
 
     def equalize_with(self, producer: "Int8Layer") -> None:
         rows, params = self._rows(), self.layer.input
@@ -124,7 +126,7 @@ class Int8Layer:
             return Rounding()
         if rows is None:
             return Rounding(rotate=_C.favours_rotation(matrix))
-        trials = Trials(matrix, rows)
+        trials = Trials(matrix, rows, self.settings.weight_bits)
         has_one_site = len(self.sites) == 1
         candidates = (static if has_one_site else []) + dynamic_roundings(matrix, rows, has_one_site)
         return min(candidates, key=lambda rounding: trials.error(rounding) * _handicap(rounding))
@@ -138,8 +140,8 @@ class Int8Layer:
             return Fit(rounding, round_as_observed(self.settings.weight_observer, matrix))
         # The mean error at one site says nothing of that at another, whose input may be far smaller.
         if rows is None or len(self.sites) > 1:
-            return Fit(rounding, round_to_nearest(rounding.matching(matrix)))
-        return fit(matrix, rows, rounding)
+            return Fit(rounding, round_to_nearest(rounding.matching(matrix), self.settings.weight_bits))
+        return fit(matrix, rows, rounding, self.settings.weight_bits)
 
     def _details(self, fitted: Fit) -> str:
         """What reports need to know and cannot read from the graph."""
@@ -169,9 +171,9 @@ class Int8Layer:
         if self.output_gains is not None:
             scales = (scales.view(-1, len(self.output_gains)) * self.output_gains).flatten()
             bias = None if bias is None else bias * self.output_gains
-        axis, values = self.layer.channel_axis, weight.values
+        values = weight.values
         if not self.is_winograd:
-            values = values.reshape(self.layer.weight.movedim(axis, 0).shape).movedim(0, axis).contiguous()
+            values = shaped_like(values, self.layer.weight, self.layer.channel_axis)
         return _C.LayerChoice(
             _C.Scheme.STATIC if rounding.static else _C.Scheme.DYNAMIC,
             NEVER_REACHED if self.settings.needs_calibration and not self.settings.was_reached else "",
@@ -188,7 +190,7 @@ class Int8Layer:
         )
 
 
-def _identity(layer: _C.Layer) -> Hashable:
+def sharing_key(layer: _C.Layer) -> Hashable:
     """Equal for layers that can share one quantized weight."""
     tensors = [(x.data_ptr(), x.shape, x.stride()) for x in (layer.weight, layer.bias) if x is not None]
     is_unreached_conv = layer.input is None and layer.observer.op != "linear"
@@ -225,18 +227,18 @@ def _had_constant_input(layers: list[_C.Layer]) -> bool:
 def choose_layers(layers: list[_C.Layer], equalize: bool = True) -> list[_C.LayerChoice]:
     sharing: dict[Hashable, list[int]] = collections.defaultdict(list)
     for index, layer in enumerate(layers):
-        sharing[_identity(layer)].append(index)
+        sharing[sharing_key(layer)].append(index)
 
     is_uninformed = _had_constant_input(layers)
     choices: dict[int, _C.LayerChoice] = {}
     int8: dict[int, Int8Layer] = {}
     for first, *others in sharing.values():
-        if reason := _why_float(layers[first]):
+        if reason := why_float(layers[first]):
             choices[first] = _C.LayerChoice(_C.Scheme.FLOAT, reason)
         elif is_uninformed and layers[first].input and layers[first].observer.activations == "auto":
             choices[first] = _C.LayerChoice(_C.Scheme.FLOAT, "the calibration data was constant")
         elif layers[first].observer.is_fp16:
-            choices[first] = _fp16_choice(layers[first])
+            choices[first] = fp16_choice(layers[first])
         else:
             int8[first] = Int8Layer([layers[index] for index in (first, *others)])
 
@@ -246,4 +248,4 @@ def choose_layers(layers: list[_C.Layer], equalize: bool = True) -> list[_C.Laye
             consumer.equalize_with(producer)
     _choose_winograd([layer for layer in int8.values() if layer.settings.tracks_channels])
     choices |= {index: layer.choice() for index, layer in int8.items()}
-    return [choices[sharing[_identity(layer)][0]] for layer in layers]
+    return [choices[sharing[sharing_key(layer)][0]] for layer in layers]

@@ -29,7 +29,7 @@ def _small_tables(layers: list[_C.Layer], tables: list[_C.Layer]) -> set[Hashabl
     return {table for table, total in zip(ascending, totals, strict=True) if total <= budget}
 
 
-def _table_choice(table: _C.Layer, is_small: bool) -> _C.LayerChoice:
+def table_choice(table: _C.Layer, is_small: bool) -> _C.LayerChoice:
     settings = table.observer
     if not table.weight.isfinite().all():
         return _C.LayerChoice(_C.Scheme.FLOAT, "its weight holds NaN or inf")
@@ -53,5 +53,5 @@ def choose_layers_and_tables(layers: list[_C.Layer], equalize: bool = True) -> l
     small = _small_tables(layers, tables)
     for table in tables:
         if _sharing_key(table) not in shared:
-            shared[_sharing_key(table)] = _table_choice(table, _identity(table.weight) in small)
+            shared[_sharing_key(table)] = table_choice(table, _identity(table.weight) in small)
     return choices + [shared[_sharing_key(table)] for table in tables]

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ._C import symmetric_scales
+from . import _C
 from .scales import MIN_SCALE
 
 # Rounding errors are made up for within blocks of this many columns. The sample is several times
@@ -29,25 +29,46 @@ class QuantizedWeight(NamedTuple):
         return self.values.float().sub_(self.zero_points[:, None]).mul_(self.scales[:, None])
 
 
+def greatest_level(bits: int) -> int:
+    return (1 << bits - 1) - 1
+
+
+def symmetric_scales(matrix: Tensor, bits: int = 8) -> Tensor:
+    return _C.symmetric_scales(matrix) * (greatest_level(8) / greatest_level(bits))
+
+
 def _symmetric(levels: Tensor, scales: Tensor) -> QuantizedWeight:
     return QuantizedWeight(levels.to(torch.int8), scales, torch.zeros(len(scales), dtype=torch.int32))
 
 
-def round_to_nearest(matrix: Tensor) -> QuantizedWeight:
-    scales = symmetric_scales(matrix)
+def round_to_nearest(matrix: Tensor, bits: int = 8) -> QuantizedWeight:
+    scales = symmetric_scales(matrix, bits)
     return _symmetric((matrix / scales[:, None]).round_(), scales)
+
+
+def round_with_params(matrix: Tensor, scales: Tensor, zero_points: Tensor, owner: Any) -> QuantizedWeight:
+    """As fake quantization does, between the `quant_min` and `quant_max` of an observer or quantizer."""
+    scales, zero_points = (x.expand(len(matrix)).contiguous() for x in (scales.float(), zero_points.int()))
+    levels = (matrix * scales.reciprocal()[:, None]).round_() + zero_points[:, None]
+    dtype = torch.int8 if owner.quant_min < 0 else torch.uint8
+    return QuantizedWeight(levels.clamp_(owner.quant_min, owner.quant_max).to(dtype), scales, zero_points)
 
 
 def round_as_observed(observer: Any, matrix: Tensor) -> QuantizedWeight:
     """As a scripted `torch.ao` observer says."""
     observer = observer.__deepcopy__({})
     observer.forward(matrix)
-    scales, zero_points = (x.expand(len(matrix)).contiguous() for x in observer.calculate_qparams())
-    levels = ((matrix / scales[:, None]).round_() + zero_points[:, None]).clamp_(
-        observer.quant_min, observer.quant_max
-    )
-    dtype = torch.int8 if observer.quant_min < 0 else torch.uint8
-    return QuantizedWeight(levels.to(dtype), scales.float(), zero_points.int())
+    scales, zero_points = observer.calculate_qparams()
+    return round_with_params(matrix, scales, zero_points, observer)
+
+
+def as_matrix(weight: Tensor, channel_axis: int) -> Tensor:
+    return weight.movedim(channel_axis, 0).flatten(1)
+
+
+def shaped_like(matrix: Tensor, weight: Tensor, channel_axis: int) -> Tensor:
+    """Undoes `as_matrix`."""
+    return matrix.reshape(weight.movedim(channel_axis, 0).shape).movedim(0, channel_axis).contiguous()
 
 
 def _in_blocks(x: Tensor, width: int) -> Tensor:
@@ -66,13 +87,13 @@ def _feedback(columns: Tensor) -> Tensor:
     return (upper / upper.diagonal(dim1=1, dim2=2)[:, None, :]).transpose(1, 2).float().contiguous()
 
 
-def round_with_feedback(matrix: Tensor, rows: Tensor) -> QuantizedWeight:
+def round_with_feedback(matrix: Tensor, rows: Tensor, bits: int = 8) -> QuantizedWeight:
     """Round column by column, so that later columns make up for the errors of earlier ones.
 
     `rows` is a centred sample of the layer's input, [groups, n, columns]. This is the GPTQ method
     (Frantar et al., 2022), in its LDL form.
     """
-    scales = symmetric_scales(matrix)
+    scales, top = symmetric_scales(matrix, bits), greatest_level(bits)
     groups, _, columns = rows.shape
     blocks = -(-columns // BLOCK)
     width = -(-columns // blocks)
@@ -85,6 +106,6 @@ def round_with_feedback(matrix: Tensor, rows: Tensor) -> QuantizedWeight:
         for i in range(start, end):
             level = levels[:, i : i + 1]
             level += feedback[:, i : i + 1, start:i] @ errors[:, start:i]
-            errors[:, i : i + 1] -= level.round_().clamp_(-127, 127)
+            errors[:, i : i + 1] -= level.round_().clamp_(-top, top)
     levels = levels.to(torch.int8).view(groups, blocks * width, -1)[:, :columns]
     return _symmetric(levels.transpose(1, 2).reshape(matrix.shape), scales)

@@ -61,13 +61,16 @@ PYBIND11_MODULE(_C, module) {
   module.def("symmetric_scales", &jitquant::api::symmetricScales);
   module.def("favours_rotation", &jitquant::api::favoursRotation);
 
-  module.def("prepare", [](const Module& model, decltype(ObserverFactory::layer) layer,
-                           decltype(ObserverFactory::activationKey) activationKey,
-                           decltype(ObserverFactory::activation) activation,
-                           decltype(ObserverFactory::isQuantized) isQuantized) {
-    return prepare(
-        model, {std::move(layer), std::move(activationKey), std::move(activation), std::move(isQuantized)});
-  });
+  py::class_<ObserverFactory>(module, "ObserverFactory")
+      .def(py::init<decltype(ObserverFactory::layer), decltype(ObserverFactory::activationKey),
+                    decltype(ObserverFactory::activation), decltype(ObserverFactory::isQuantized)>());
+
+  module.def("prepare", &prepare);
+  module.def("prepare_qat",
+             [](const Module& model, const ObserverFactory& observers,
+                decltype(QuantizerFactory::layer) layer, decltype(QuantizerFactory::activation) activation) {
+               return prepareQat(model, observers, {std::move(layer), std::move(activation)});
+             });
   module.def("convert", [](const Module& model, decltype(Chooser::activation) activation,
                            decltype(Chooser::layers) layers, decltype(Chooser::mergeKey) mergeKey, bool debug,
                            const std::vector<std::string>& preserved) {

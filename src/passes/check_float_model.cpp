@@ -1,6 +1,7 @@
 #include <torch/csrc/jit/api/function_impl.h>
 
 #include "passes/passes.h"
+#include "passes/training.h"
 
 namespace jitquant::passes {
 namespace {
@@ -28,16 +29,14 @@ void checkGraph(const GraphPtr& graph, const std::string& path) {
   }
 }
 
-}  // namespace
-
-void checkFloatModel(const Module& module) {
+void check(const Module& module, bool mayBeTraining) {
   TORCH_CHECK_VALUE(
       !module.hasattr(kObservers),
       "the model is already prepared. Calibrate and convert it, or start from the float model.");
   TORCH_CHECK_VALUE(!module.hasattr(kLayerNotes),
                     "the model is already quantized. Start from the float model.");
   for (const auto& [path, part] : module.named_modules()) {
-    TORCH_CHECK_VALUE(!part.attr("training", false).toBool(), describe(path),
+    TORCH_CHECK_VALUE(mayBeTraining || !part.attr("training", false).toBool(), describe(path),
                       " is in training mode. Call .eval() on the model first.");
     for (const auto& method : part.get_methods()) checkGraph(method.graph(), path);
   }
@@ -46,6 +45,16 @@ void checkFloatModel(const Module& module) {
                       path, "' is on ", value.toTensor().device(),
                       ", and quantized models run on the CPU. Call .cpu() on the model first.");
   }
+}
+
+}  // namespace
+
+void checkFloatModel(const Module& module) { check(module, /*mayBeTraining=*/false); }
+
+void checkTrainableModel(const Module& module) {
+  check(module, /*mayBeTraining=*/true);
+  TORCH_CHECK_VALUE(module.parameters().size() > 0,
+                    "the model has no parameters to train. Freezing removes them: pass it as it was before.");
 }
 
 }  // namespace jitquant::passes

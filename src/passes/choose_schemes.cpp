@@ -9,9 +9,7 @@
 #include "passes/weighted_ops.h"
 
 namespace jitquant::passes {
-namespace {
 
-// Null if the layer can be quantized.
 const char* obstacle(Node* layer) {
   if (!layer->hasAttribute(key::layerObserver())) return "its qconfig is None";
   if (hasRole(layer, Role::Recurrent)) return recurrentObstacle(layer);
@@ -30,6 +28,8 @@ const char* obstacle(Node* layer) {
     return "its bias is not a float32 vector";
   return nullptr;
 }
+
+namespace {
 
 void apply(Node* layer, const LayerChoice& choice, const Layer& described) {
   const auto& input = choice.input ? choice.input : described.input;

@@ -1,5 +1,6 @@
 #include "passes/passes.h"
 #include "passes/stored_values.h"
+#include "passes/training.h"
 
 namespace jitquant::passes {
 namespace {
@@ -45,6 +46,7 @@ void fold(Node* conv, Node* norm, int64_t weightRank) {
       insertOp(graph, "aten::mul", {conv->input(1), insertOp(graph, "aten::view", {gain, IValue(shape)})});
 
   conv->s_(key::folded(), "batch_norm")->moveBefore(norm);
+  if (conv->hasAttribute(key::normsToFold())) conv->i_(key::normsToFold(), conv->i(key::normsToFold()) - 1);
   conv->replaceInput(1, weight);
   conv->replaceInput(2, bias);
   norm->output()->replaceAllUsesWith(conv->output());
@@ -60,6 +62,7 @@ void foldBatchNorm(const Module& module, const GraphPtr& graph) {
     Node* conv = norm->input(0)->node();
     if (!isConv(conv) && !isUngroupedTransposedConv(conv)) continue;
     if (soleUser(conv->output()) != norm || mayWriteBetween(conv, norm)) continue;
+    if (conv->hasAttribute(key::normsToFold()) && conv->i(key::normsToFold()) == 0) continue;
     const auto weight = stored.tensor(conv->input(1));
     if (weight && hasFoldableTensors(conv, norm, *weight, stored)) fold(conv, norm, weight->dim());
   }

@@ -3,6 +3,7 @@
 #include "passes/int8_values.h"
 #include "passes/passes.h"
 #include "passes/shared_uses.h"
+#include "passes/training.h"
 
 namespace jitquant::passes {
 namespace {
@@ -51,11 +52,19 @@ struct InputSettings {
   }
 };
 
-}  // namespace
+// Uses that were rounded in training, and that nothing else will round: neither the producer nor a layer.
+void roundOtherTrainedUses(const GraphPtr& graph, const std::unordered_map<Value*, QParams>& int8Values) {
+  SharedUses<QParams> uses(graph);
+  for (const auto& [use, params] : usesWithParams(graph)) {
+    if (int8Values.contains(usedValue(use)) || schemeOf(use.user) == Scheme::Static) continue;
+    uses.route(use, params, [&](Value* value) { return roundStatically(*graph, value, params); });
+  }
+}
 
-void insertQuantDequant(const GraphPtr& graph) {
+void insertRounding(const GraphPtr& graph, bool isTrained) {
   const std::vector<Pattern> patterns = matchPatterns(graph);
-  const auto int8Values = findInt8Values(patterns);
+  const auto int8Values = findInt8Values(patterns, isTrained);
+  if (isTrained) roundOtherTrainedUses(graph, int8Values);
   SharedUses<InputSettings> uses(graph);
 
   for (const Pattern& pattern : patterns) {
@@ -74,5 +83,10 @@ void insertQuantDequant(const GraphPtr& graph) {
     }
   }
 }
+
+}  // namespace
+
+void insertQuantDequant(const GraphPtr& graph) { insertRounding(graph, /*isTrained=*/false); }
+void insertTrainedQuantDequant(const GraphPtr& graph) { insertRounding(graph, /*isTrained=*/true); }
 
 }  // namespace jitquant::passes

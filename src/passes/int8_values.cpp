@@ -57,14 +57,14 @@ struct Group {
 
 class Planner {
  public:
-  explicit Planner(const std::vector<Pattern>& patterns) {
+  Planner(const std::vector<Pattern>& patterns, bool isTrained) : isTrained_(isTrained) {
     for (const Pattern& pattern : patterns) add(pattern);
     // Backwards, so that the result of a cat has its parameters before the parts choose theirs.
     for (Group& group : std::views::reverse(groups_)) {
       group.params = paramsFor(group);
       group.isInt8 = group.isInt8 && group.params;
     }
-    for (const Step& step : steps_) dropMagnifiedOperands(step);
+    if (!isTrained) std::ranges::for_each(steps_, dropMagnifiedOperands);
     // Dropping one group can drop its neighbours on either side.
     while (sweep(steps_)) sweep(std::views::reverse(steps_));
   }
@@ -138,6 +138,7 @@ class Planner {
         if (passedOn_.contains({use.user, use.offset}) || readsOnlyShape(use)) continue;
         const auto params = paramsOf(use);
         if (!read_.contains({use.user, use.offset}) || (own && params && own != params)) return std::nullopt;
+        if (isTrained_ && (!params || (!wanted.empty() && params != wanted.front()))) return std::nullopt;
         isRead = true;
         readers.push_back(read_.at({use.user, use.offset}));
         if (params) own = params;
@@ -145,6 +146,7 @@ class Planner {
       if (isRead && !own) return std::nullopt;
       if (own) wanted.push_back(*own);
     }
+    if (isTrained_) return sharedParams(wanted);
     // With the parameters of a cat's result, a part is only copied. If it has no other reader, it loses
     // nothing.
     for (const Group* joined : readers) {
@@ -186,6 +188,7 @@ class Planner {
     return changed;
   }
 
+  bool isTrained_;
   std::deque<Group> groups_;
   std::unordered_map<const Value*, Group*> groupOf_;
   std::vector<Step> steps_;
@@ -195,8 +198,8 @@ class Planner {
 
 }  // namespace
 
-std::unordered_map<Value*, QParams> findInt8Values(const std::vector<Pattern>& patterns) {
-  return Planner(patterns).result();
+std::unordered_map<Value*, QParams> findInt8Values(const std::vector<Pattern>& patterns, bool isTrained) {
+  return Planner(patterns, isTrained).result();
 }
 
 }  // namespace jitquant::passes

@@ -11,6 +11,8 @@ namespace jitquant::passes {
 //
 // A value qualifies when its producer can write uint8, every user can read it, and one of them gains
 // by it. So a float consumer never sees a rounded value, and the model's outputs are never rounded.
-std::unordered_map<Value*, QParams> findInt8Values(const std::vector<Pattern>& patterns);
+// With `isTrained`, every user must also have the very same parameters, however much it magnifies them.
+std::unordered_map<Value*, QParams> findInt8Values(const std::vector<Pattern>& patterns,
+                                                   bool isTrained = false);
 
 }  // namespace jitquant::passes

@@ -18,16 +18,45 @@ void canonicalize(const Module& module, const GraphPtr& graph) {
   simplify(graph);
 }
 
+void fixEvalMode(const Module& module) {
+  for (Module part : module.modules()) {
+    if (part.hasattr("training")) part.setattr("training", false);
+  }
+  for (const GraphPtr& graph : graphsOf(module)) {
+    foldTrainingFlags(module, graph);
+    simplify(graph);
+  }
+}
+
 Module canonicalCopy(const Module& original) {
   checkFloatModel(original);
   Module module = privateCopy(original);
   inlineCalls(module);
-  for (const GraphPtr& graph : graphsOf(module)) {
-    foldTrainingFlags(module, graph);
-    simplify(graph);
-    canonicalize(module, graph);
-  }
+  fixEvalMode(module);
+  for (const GraphPtr& graph : graphsOf(module)) canonicalize(module, graph);
   return module;
+}
+
+void copyRequiresGrad(const Module& source, const Module& target) {
+  for (const auto& [path, parameter] : source.named_parameters()) {
+    if (const auto copy = findAttribute(target, path))
+      copy->value().toTensor().set_requires_grad(parameter.requires_grad());
+  }
+}
+
+// Leaves annotations in the place of observers or fake quantizers. Returns whether it was the latter.
+bool undoPrepare(const Module& module) {
+  const bool isTrained = module.attr(kObservers).toModule().hasattr(kBatchNormFrozen);
+  for (const GraphPtr& graph : graphsOf(module)) {
+    if (isTrained) removeWeightQuantizers(module, graph);
+    removeObservers(module, graph);
+  }
+  if (isTrained) {
+    fixEvalMode(module);
+  } else {
+    restoreInitialState(module);
+  }
+  return isTrained;
 }
 
 // Rewrites of the frozen float graph that leave less to compute, and more to fuse.
@@ -39,6 +68,15 @@ void streamline(const GraphPtr& graph) {
   removeIdleOps(graph);
   relaxLayouts(graph);
   skipUnreadRows(graph);
+}
+
+Module frozenForm(const Module& module, const std::vector<std::string>& preserved) {
+  Module frozen = freezeAttributes(module, preserved);
+  for (const GraphPtr& graph : graphsOf(frozen)) {
+    canonicalize(frozen, graph);
+    streamline(graph);
+  }
+  return frozen;
 }
 
 }  // namespace
@@ -55,6 +93,30 @@ Module prepare(const Module& module, const ObserverFactory& factory) {
   return prepared;
 }
 
+Module prepareQat(const Module& module, const ObserverFactory& observers,
+                  const QuantizerFactory& quantizers) {
+  const c10::NoGradGuard noGrad;
+  checkTrainableModel(module);
+  Module prepared = privateCopy(module);
+  inlineCalls(prepared);
+  for (const GraphPtr& graph : graphsOf(prepared)) {
+    skipFastPaths(graph);
+    simplify(graph);
+    canonicalize(prepared, graph);
+    expandFusedTransformers(prepared, graph, observers);
+    markFloatOps(graph, observers);
+  }
+  numberSites(prepared);
+  // Placement is decided on the graphs that convert will see.
+  const Module evalCopy = privateCopy(prepared);
+  fixEvalMode(evalCopy);
+  Module frozen = frozenForm(evalCopy, {});
+  insertFakeQuantizers(prepared, placeRounding(frozen, observers), quantizers);
+  makeBatchNormFreezable(prepared);
+  copyRequiresGrad(module, prepared);
+  return prepared;
+}
+
 Module convert(const Module& prepared, const Chooser& chooser, bool debug,
                const std::vector<std::string>& preserved) {
   TORCH_CHECK_VALUE(!prepared.hasattr(kLayerNotes), "the model is already quantized.");
@@ -63,24 +125,23 @@ Module convert(const Module& prepared, const Chooser& chooser, bool debug,
       "the model is not prepared. Convert the module that prepare_jit or prepare_dynamic_jit returns.");
   const c10::NoGradGuard noGrad;
   const Module copy = privateCopy(prepared);
-  restoreInitialState(copy);
-  for (const GraphPtr& graph : graphsOf(copy)) removeObservers(copy, graph);
+  const bool isTrained = undoPrepare(copy);
 
-  Module module = freezeAttributes(copy, preserved);
-  for (const GraphPtr& graph : graphsOf(module)) {
-    canonicalize(module, graph);
-    streamline(graph);
-  }
+  Module module = frozenForm(copy, preserved);
   const Module observers = copy.attr(kObservers).toModule();
-  splitOverlappingLayers(module);
+  if (!isTrained) splitOverlappingLayers(module);
   mergeSiblingLayers(module, observers, chooser);
   // No constant folding from here on: it would turn quantized weights back into float ones.
   chooseSchemes(module, observers, chooser);
   for (const GraphPtr& graph : graphsOf(module)) {
     if (!debug) fuseAttention(graph);
+    if (isTrained) {
+      keepAttentionFloat(graph);
+      clampToTrainedLevels(graph, observers);
+    }
     restoreLayouts(graph);
     lowerPointwiseConvs(graph);
-    insertQuantDequant(graph);
+    (isTrained ? insertTrainedQuantDequant : insertQuantDequant)(graph);
     insertPrepack(graph);
     if (debug) {
       simulateWinograd(graph);

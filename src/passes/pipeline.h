@@ -3,12 +3,15 @@
 
 #include <set>
 
-#include "passes/policy.h"
+#include "passes/training.h"
 
 namespace jitquant::passes {
 
 // A module that computes what `module` does, and observes it.
 Module prepare(const Module& module, const ObserverFactory& factory);
+
+// A trainable module that rounds what the converted one will. `observers` only decide where.
+Module prepareQat(const Module& module, const ObserverFactory& observers, const QuantizerFactory& quantizers);
 
 // With `debug`, float ops between quantize and dequantize stand where the fused ops would.
 Module convert(const Module& prepared, const Chooser& chooser, bool debug,

@@ -14,6 +14,7 @@ class StoredValues {
  public:
   StoredValues(Module module, const GraphPtr& graph);
 
+  bool contains(const Value* value) const { return stored_.contains(value); }
   std::optional<at::Tensor> tensor(Value* value);
 
  private:

@@ -16,6 +16,7 @@ inline bool isFloatMatrix(const at::Tensor& tensor) {
 }
 
 // Why the op cannot be quantized, or null.
+const char* obstacle(Node* layer);
 const char* recurrentObstacle(Node* node);
 const char* lookupObstacle(Node* node);
 
