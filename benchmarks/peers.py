@@ -57,8 +57,8 @@ def outputs(run: Runner, work: Workload) -> torch.Tensor:
     return torch.cat([output(run, inputs) for inputs in work.test])
 
 
-def sqnr_db(got: torch.Tensor, want: torch.Tensor) -> float:
-    return round(float(20 * torch.log10(want.norm() / (want - got).norm().clamp_min(1e-20))), 1)
+def sqnr_db(got: torch.Tensor, want: torch.Tensor, digits: int = 1) -> float:
+    return round(float(20 * torch.log10(want.norm() / (want - got).norm().clamp_min(1e-20))), digits)
 
 
 def engines_for(work: Workload, wanted: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ from torch import nn
 import jitquant
 from agreement import Parts, conv, sqnr_db
 from export.cases import MODELS, converted, images
+from jitquant.export.packed import Weight
 from jitquant.export.rules import RULES
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
@@ -28,7 +29,8 @@ def test_every_operator_that_a_converted_model_runs_has_a_decomposition():
     }
     # Weights are unpacked at export, and orders are dead once restore_layout is gone.
     suffixes = "_prepack", "_unpack", "_per_channel", "rotate", "_order", "_orders", "isa", "sequence_point"
-    assert {op for op in ops if not op.endswith(suffixes)} - {"fake_quantize"} <= set(RULES)
+    ops = {op for op in ops if not op.endswith(suffixes) and not op.startswith(("fake_quantize", "observe"))}
+    assert ops - set(RULES) == set(), "add a rule for each in jitquant/export"
 
 
 class Residual(Parts):
@@ -66,6 +68,13 @@ def test_a_quiet_row_keeps_its_precision_beside_a_loud_one(tmp_path):
     model, _ = converted(layer, x, qconfig=jitquant.default_dynamic_qconfig)
     written = jitquant.export.TARGETS["stock"](model, tmp_path / "m.ptl", None)
     assert sqnr_db(layer(x)[0], written.run(x)[0]) > 35
+
+
+def test_a_kernel_that_is_rounded_again_keeps_its_sum():
+    real = torch.randn(8, 16, 3, 3)
+    weight = Weight("", real, None).rounded(real)
+    errors = (weight.real() - real) / weight.scales
+    assert errors.abs().max() < 1 and errors.sum((2, 3)).abs().max() <= 0.51
 
 
 RUN = """

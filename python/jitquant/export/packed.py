@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..weights import round_to_nearest
+from ..weights import symmetric_scales
 from ..winograd import plain_kernel
 
 
@@ -18,6 +18,14 @@ class Geometry(NamedTuple):
     padding: list[int]
     output_padding: list[int]
     dilation: list[int]
+
+
+def _rounded_keeping_sums(x: Tensor) -> Tensor:
+    """Nearby pixels are alike, so a kernel's errors should cancel. Those nearest a tie are turned over."""
+    levels = x.round()
+    missing = (x - levels).sum(-1, keepdim=True).round()
+    ranks = ((x - levels) * missing.sign()).argsort(dim=-1, descending=True).argsort(dim=-1)
+    return (levels + missing.sign() * (ranks < missing.abs())).clamp(-127, 127).to(torch.int8)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,14 +69,10 @@ class Weight:
 
     def rounded(self, real: Tensor) -> "Weight":
         """With these values, symmetric about zero."""
-        values, scales, zero_points = round_to_nearest(real.flatten(1))
-        shape = [-1] + [1] * (real.dim() - 1)
-        return dataclasses.replace(
-            self,
-            values=values.view(real.shape),
-            scales=scales.view(shape),
-            zero_points=zero_points.view(shape),
-        )
+        scales = symmetric_scales(real.flatten(1)).view([-1] + [1] * (real.dim() - 1))
+        values = _rounded_keeping_sums((real / scales).flatten(min(2, real.dim() - 1))).view(real.shape)
+        zero_points = torch.zeros_like(scales, dtype=torch.int32)
+        return dataclasses.replace(self, values=values, scales=scales, zero_points=zero_points)
 
 
 class Table(NamedTuple):

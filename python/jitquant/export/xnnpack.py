@@ -83,7 +83,9 @@ class XnnpackTarget(Target):
         replace(conv, self.aten.squeeze(self.call(conv.kind().replace("1d", "2d"), *given.values()), -1))
 
     def finish(self) -> None:
-        for node in self.graph.findAllNodes("aten::conv1d") + self.graph.findAllNodes("aten::conv_transpose1d"):
+        for node in self.graph.findAllNodes("aten::conv1d") + self.graph.findAllNodes(
+            "aten::conv_transpose1d"
+        ):
             self._widen(node)
         for node in self.graph.findAllNodes("aten::masked_fill"):
             if _is_guarded_nan_fill(node):
