@@ -15,7 +15,8 @@ from .written import Written
 _CALLED = """
     abs add amax as_strided bitwise_xor bmm cat clamp clamp_min clone constant_pad_nd contiguous copy_
     detach div empty_like expand flatten floor mean movedim mul narrow new_full pad permute reshape round
-    scaled_dot_product_attention select stack sub to transpose unbind unflatten unfold unsqueeze view zero_
+    scaled_dot_product_attention select slice stack sub to transpose unbind unflatten unfold unsqueeze view
+    zero_
 """
 RUNTIME_OPERATORS = {f"aten::{name}" for name in _CALLED.split()}
 

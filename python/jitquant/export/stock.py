@@ -15,7 +15,7 @@ from . import lite
 from .cleanup import clean_up
 from .compatibility import require_runtime_2_1
 from .decomposition import decomposed
-from .graphs import Namespace, Value, elements, is_value
+from .graphs import Namespace, Value
 from .packed import Weight
 from .target import Bags, Grid, Held, Target
 from .written import Written
@@ -86,13 +86,9 @@ class StockTarget(Target):
         return self.quantized.add(*self.unpacked(self.aten.broadcast_tensors([a.levels, b.levels]), 2), *grid)
 
     def _joined(self, node: Any, grid: Grid) -> Value | None:
-        is_written_out = node.inputsAt(0).node().kind() == "prim::ListConstruct"
-        parts = (
-            [self.held(x) if is_value(x) else None for x in elements(node.inputsAt(0))]
-            if is_written_out
-            else []
-        )
-        if not parts or not all(parts):
+        source = node.inputsAt(0).node()
+        parts = [self.held(x) for x in source.inputs()]
+        if source.kind() != "prim::ListConstruct" or not all(parts):
             return None
         return self.quantized.cat([part.levels for part in parts if part], node.inputsAt(1), *grid)
 
@@ -102,14 +98,11 @@ class StockTarget(Target):
     def static_layer(self, x: Held, weight: Weight, output: Grid) -> Value:
         op, options = "linear", []
         if geometry := weight.geometry:
-            op, options = (
-                f"conv{geometry.dims}d",
-                [geometry.stride, geometry.padding, geometry.dilation, geometry.groups],
-            )
-        packed = getattr(torch.ops.quantized, f"{op}_prepack")(
-            _quantized_tensor(weight), weight.bias, *options
-        )
-        # A weight's scales and bias depend on the grids, and QNNPACK packs it again whenever those change.
+            op = f"conv{geometry.dims}d"
+            options = [geometry.stride, geometry.padding, geometry.dilation, geometry.groups]
+        prepack = getattr(torch.ops.quantized, f"{op}_prepack")
+        packed = prepack(_quantized_tensor(weight), weight.bias, *options)
+        # Each use has its own copy, since QNNPACK folds the scales of the input and the output into it.
         name = f"_stock{weight.name}_{next(self._numbers)}"
         return self.call(f"quantized::{op}", x.levels, self._attribute(name, packed), *output)
 
