@@ -1,7 +1,6 @@
 """The target that keeps jitquant's operators, and what all targets share."""
 
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -35,13 +34,10 @@ def test_the_file_gives_the_bits_of_the_model(family, tmp_path):
     assert set(re.findall(r"= (jitquant::\w+)", str(model.graph))) <= set(report.operators)
 
 
-def test_the_list_has_every_operator_that_the_runtime_library_calls():
-    library = next(Path(jitquant.__file__).parent.rglob("libjitquant_runtime.so")).read_bytes()
-    symbols = {rest[: int(size)].decode() for size, rest in re.findall(rb"_ZN2at4_ops(\d+)(\w+)", library)}
-    schemas = (x for x in torch._C._jit_get_all_schemas() if x.name.startswith("aten::"))
-    called = {x.name for x in schemas if "_".join(filter(None, [x.name[6:], x.overload_name])) in symbols}
-    assert "aten::reshape" in called
-    assert called - lite.RUNTIME_OPERATORS == set(), "add these to jitquant/export/lite.py"
+def test_the_list_has_the_operators_that_ours_call(small, tmp_path):
+    operators = jitquant.export_for_mobile(small[0], tmp_path / "m.ptl").operators
+    assert {"aten::scaled_dot_product_attention", "aten::add.Tensor"} <= set(operators)
+    assert "aten::linear" not in operators
 
 
 def test_without_examples_the_report_says_that_nothing_ran(small, tmp_path):

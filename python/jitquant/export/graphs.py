@@ -24,9 +24,12 @@ def is_constant(value: Value) -> bool:
 
 
 def elements(value: Value) -> list[Any]:
-    """Of a list, which is a constant in a new graph, and is written out in a loaded one."""
+    """Of a list, which is a constant in a new graph, and is written out in a loaded one. A computed list
+    gives only itself."""
     if is_constant(value):
         return list(value.toIValue())
+    if value.node().kind() != "prim::ListConstruct":
+        return [value]
     return [x.toIValue() if is_constant(x) else x for x in value.node().inputs()]
 
 

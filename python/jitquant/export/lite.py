@@ -1,5 +1,6 @@
 """Files for torch's lite interpreter, and the target that keeps jitquant's operators."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,14 @@ from .cleanup import clean_up
 from .graphs import graphs_of
 from .written import Written
 
-# Our operators call these through the dispatcher, so no graph names them.
-_CALLED = """
-    abs add amax as_strided bitwise_xor bmm cat clamp clamp_min clone constant_pad_nd contiguous copy_
-    detach div empty_like expand flatten floor mean movedim mul narrow new_full pad permute reshape round
-    scaled_dot_product_attention select slice stack sub to transpose unbind unflatten unfold unsqueeze view
-    zero_
-"""
-RUNTIME_OPERATORS = {f"aten::{name}" for name in _CALLED.split()}
+RUNTIME = Path(__file__).parents[1] / "lib" / "libjitquant_runtime.so"
+
+
+def _called_by_runtime() -> set[str]:
+    """No graph names the operators that ours call. The library imports `at::_ops::NAME_OVERLOAD` for each."""
+    mangled = re.findall(rb"_ZN2at4_ops(\d+)(\w+)", RUNTIME.read_bytes())
+    symbols = {"aten::" + rest[: int(length)].decode() for length, rest in mangled}
+    return {name for name in torch._C._dispatch_get_all_op_names() if name.replace(".", "_") in symbols}
 
 
 def private_copy(model: ScriptModule) -> Any:
@@ -38,4 +39,4 @@ def write(model: ScriptModule, path: Path, example: tuple[Any, ...] | None) -> W
     for graph in graphs_of(module):
         clean_up(graph)
     loaded, operators = save_and_load(module, path)
-    return Written(sorted(operators | RUNTIME_OPERATORS), lambda *args: loaded.forward(args), {})
+    return Written(sorted(operators | _called_by_runtime()), lambda *args: loaded.forward(args), {})

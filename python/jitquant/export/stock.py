@@ -9,23 +9,20 @@ from typing import Any
 
 import torch
 
-from ..inspection import all_nodes, arguments
+from ..inspection import Node, all_nodes, arguments
 from ..torchscript import ScriptModule
 from . import lite
 from .cleanup import clean_up
 from .compatibility import require_runtime_2_1
 from .decomposition import decomposed
-from .graphs import Namespace, Value
+from .graphs import Namespace, Value, elements
 from .packed import Weight
 from .target import Bags, Grid, Held, Target
 from .written import Written
 
 # These take a quantized tensor, and keep its scale. Any other op that moves data runs in float.
-# So does a clamp: with QNNPACK it scrambles a channels-last tensor.
-_ON_LEVELS = """
-    contiguous flatten max_pool2d narrow permute relu reshape select slice squeeze transpose
-    unsqueeze upsample_nearest2d
-"""
+# So do clamps, which scramble a quantized channels-last tensor, and upsampling, which picks other pixels.
+_ON_LEVELS = "contiguous flatten narrow permute relu reshape select slice squeeze transpose unsqueeze"
 ON_LEVELS = {f"aten::{name}" for name in _ON_LEVELS.split()}
 # QNNPACK's limits on the ratio between the scales of an operand and of the sum.
 SUM_RATIOS = 2.0**-14, 2.0**8
@@ -51,6 +48,14 @@ def _quantized_tensor(weight: Weight) -> torch.Tensor:
     return torch._make_per_channel_quantized_tensor(weight.values, scales.double(), zero_points.long(), 0)
 
 
+def _is_plain_max_pool(node: Node) -> bool:
+    """QNNPACK refuses a window of one pixel, and is wrong at the edges of a dilated one."""
+    if node.kind() != "aten::max_pool2d":
+        return False
+    kernel, dilation = (elements(node.namedInput(name)) for name in ("kernel_size", "dilation"))
+    return all(isinstance(x, int) for x in kernel + dilation) and max(kernel) > 1 and max(dilation) == 1
+
+
 class StockTarget(Target):
     def __init__(self, module: Any) -> None:
         super().__init__(module)
@@ -65,19 +70,19 @@ class StockTarget(Target):
 
     def quantize(self, x: Value, grid: Grid) -> Value:
         node = x.node()
-        fused = self._moved(node, grid) if node.kind() in ON_LEVELS else None
+        fused = self._moved(node, grid) if node.kind() in ON_LEVELS or _is_plain_max_pool(node) else None
         fused = self._sum(node, grid) if node.kind() == "aten::add" else fused
         fused = self._joined(node, grid) if node.kind() == "aten::cat" else fused
         return fused or self.aten.quantize_per_tensor(x, *grid, torch.quint8)
 
-    def _moved(self, node: Any, grid: Grid) -> Value | None:
+    def _moved(self, node: Node, grid: Grid) -> Value | None:
         first, *others = node.inputs()
         held = self.held(first)
         if held is None or held.grid != grid:
             return None
         return self.node(node.kind(), [held.levels, *others], [torch._C.TensorType.get()]).output()
 
-    def _sum(self, node: Any, grid: Grid) -> Value | None:
+    def _sum(self, node: Node, grid: Grid) -> Value | None:
         a, b = (self.held(node.inputsAt(i)) for i in range(2))
         if not (a and b and arguments(node)["alpha"].toIValue() == 1):
             return None
@@ -85,7 +90,7 @@ class StockTarget(Target):
             return None
         return self.quantized.add(*self.unpacked(self.aten.broadcast_tensors([a.levels, b.levels]), 2), *grid)
 
-    def _joined(self, node: Any, grid: Grid) -> Value | None:
+    def _joined(self, node: Node, grid: Grid) -> Value | None:
         source = node.inputsAt(0).node()
         parts = [self.held(x) for x in source.inputs()]
         if source.kind() != "prim::ListConstruct" or not all(parts):
