@@ -25,6 +25,12 @@ if(BUILD_SHARED_LIBS)
   target_link_libraries(jitquant_runtime PUBLIC jitquant::torch PRIVATE jitquant_kernels)
   target_link_options(jitquant_runtime PRIVATE ${openmp} LINKER:--exclude-libs,ALL,--gc-sections
                       INTERFACE LINKER:--no-as-needed)
+  # Many kernels come out the same for two instruction sets. GNU ld cannot merge them, but gold can.
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -fuse-ld=gold JITQUANT_HAS_GOLD)
+  if(JITQUANT_HAS_GOLD)
+    target_link_options(jitquant_runtime PRIVATE -fuse-ld=gold LINKER:--icf=all)
+  endif()
 else()
   add_library(jitquant_runtime INTERFACE)
   target_link_libraries(jitquant_runtime INTERFACE jitquant_runtime_static)
