@@ -4,6 +4,7 @@
 
 #include "passes/ir_test.h"
 #include "passes/layer_notes.h"
+#include "passes/pipeline.h"
 
 namespace jitquant::passes {
 namespace {
