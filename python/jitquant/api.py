@@ -143,7 +143,10 @@ def quantize_jit(
     inplace: bool = False,
     debug: bool = False,
 ) -> ScriptModule:
-    """Prepare `model`, calibrate it with `run_fn(prepared, *run_args)`, and convert it."""
+    """Prepare `model`, calibrate it with `run_fn(prepared, *run_args)`, and convert it.
+
+    `run_fn` runs without gradients. The other arguments are those of `prepare_jit` and `convert_jit`.
+    """
     prepared = prepare_jit(model, qconfig_dict)
     with torch.no_grad():
         run_fn(prepared, *run_args)

@@ -52,6 +52,8 @@ class Cost:
 
 @dataclasses.dataclass(repr=False)
 class Comparison(Presentable):
+    """What `compare` returns: the cost of each model, and the error of each output and layer."""
+
     original: Cost
     quantized: Cost
     threads: int

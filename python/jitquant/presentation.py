@@ -64,6 +64,7 @@ class Presentable(abc.ABC):
         return self._render(whole_page=True)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the page of `to_html`. A failure leaves an older file as it was."""
         with atomic_path(path) as temporary:
             temporary.write_text(self.to_html(), encoding="utf-8")
 

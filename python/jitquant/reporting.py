@@ -42,6 +42,8 @@ class LayerReport:
 
 @dataclasses.dataclass(repr=False)
 class Report(Presentable):
+    """What `report` returns: a row for each layer, and the instruction set that runs them."""
+
     isa: str
     layers: list[LayerReport]
 

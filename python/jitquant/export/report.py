@@ -33,6 +33,8 @@ class Check:
 
 @dataclasses.dataclass(repr=False)
 class ExportReport(Presentable):
+    """The file that was written, the operators that it needs, and how it differs from the model."""
+
     path: str
     ops: str
     bytes: int
