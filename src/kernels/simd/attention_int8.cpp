@@ -3,6 +3,7 @@
 // Where 8 bits turn out to be too few for a block's weights, they get 8 more. Where they are too few for its
 // scores, it is computed again in float.
 #include "kernels/simd/multiply.h"
+#include "kernels/simd/prefetch.h"
 #include "kernels/simd/softmax.h"
 #include "kernels/vec/zip.h"
 
@@ -233,11 +234,10 @@ struct OutputStore {
 // A head's rows are short and far apart, so the CPU does not foresee them.
 JITQUANT_INLINE void prefetchToken(const AttentionHead& head, int64_t token) {
   if (!head.upcoming[0] || token >= head.keys) return;
-  for (int64_t i = 0; i < head.keyFeatures; i += 16) {
-    __builtin_prefetch(head.upcoming[0] + token * head.query.stride + i, 0, 2);
-    __builtin_prefetch(head.upcoming[1] + token * head.key.stride + i, 0, 2);
-    __builtin_prefetch(head.upcoming[2] + token * head.value.stride + i, 0, 2);
-  }
+  constexpr int64_t kBytes = sizeof(float);
+  prefetchBytes(head.upcoming[0], token * head.query.stride * kBytes, head.keyFeatures * kBytes);
+  prefetchBytes(head.upcoming[1], token * head.key.stride * kBytes, head.keyFeatures * kBytes);
+  prefetchBytes(head.upcoming[2], token * head.value.stride * kBytes, head.valueFeatures * kBytes);
 }
 
 enum class Precision : uint8_t { enough, weightsNeedMore, scoresNeedMore };

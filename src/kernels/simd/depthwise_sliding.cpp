@@ -1,5 +1,6 @@
 #include "kernels/depthwise.h"
 #include "kernels/simd/depthwise_step.h"
+#include "kernels/simd/prefetch.h"
 #include "kernels/simd/staged_writer.h"
 
 namespace jitquant::kernels {
@@ -103,6 +104,9 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
     const uint8_t* image = args.input + band / args.height.output * args.height.input * rowBytes;
     const int64_t firstY = band % args.height.output;
     const int64_t rows = atMost(atMost(bandRows, args.rowEnd - band), args.height.output - firstY);
+    // Each output fetches its share of the next band's input.
+    int64_t upcoming =
+        ((firstY + rows) * args.height.stride + kSize - kStride - args.height.padding) * rowBytes;
     for (int64_t channel = 0; channel < channels; channel += kChannels) {
       const int count = stepCount(channels - channel, kChannels);
       ChannelStep step(args.epilogue, weights, channel, args.inputScale, args.inputZeroPoint);
@@ -121,14 +125,21 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
         }
         return input;
       };
-      const auto slide = [&](const auto& input, int used, auto write) __attribute__((always_inline)) {
-        slideAlongRow<kStride>(input, args.width, padding, columns, step, used, write);
-      };
+      const auto slide = [&](const auto& input, int outputRows, int used, auto write)
+                             __attribute__((always_inline)) {
+                               constexpr int64_t kShare = kStride * kStride;
+                               slideAlongRow<kStride>(input, args.width, padding, columns, step, used,
+                                                      [&](F32(&values)[4]) __attribute__((always_inline)) {
+                                                        prefetchBytes(image, upcoming, kShare * kChannels);
+                                                        upcoming += kShare * outputRows * used;
+                                                        write(values);
+                                                      });
+                             };
       const int64_t start = band * outputRowBytes + channel;
       if (!args.epilogue.plain) {
         StagedWriter staged(args.epilogue, {start, channels, count, channel});
         for (int64_t row = 0; row < rows; ++row) {
-          slide(windowRows(row), count, [&](F32(&values)[4]) __attribute__((always_inline)) {
+          slide(windowRows(row), 1, count, [&](F32(&values)[4]) __attribute__((always_inline)) {
             fromBlocks(values);
             staged.push(values);
           });
@@ -144,7 +155,7 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
         repeatLowHalves(step.offsets);
         JITQUANT_UNROLL for (auto& column : columns) repeatLowHalves(column[0].v);
         for (; row + 2 <= rows; row += 2, output += outputRowBytes) {
-          slide(PairedRows<kSize>{windowRows(row), windowRows(row + 1)}, count,
+          slide(PairedRows<kSize>{windowRows(row), windowRows(row + 1)}, 2, count,
                 [&](F32(&values)[4]) __attribute__((always_inline)) {
                   const U8 bytes = round.inBlocks(values);
                   storePartial(output, bytes, count);
@@ -155,7 +166,7 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
       }
       const auto slideRest = [&](int used) __attribute__((always_inline)) {
         for (; row < rows; ++row) {
-          slide(windowRows(row), used, [&](F32(&values)[4]) __attribute__((always_inline)) {
+          slide(windowRows(row), 1, used, [&](F32(&values)[4]) __attribute__((always_inline)) {
             storePartial(output, round.inBlocks(values), used);
             output += channels;
           });

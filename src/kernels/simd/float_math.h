@@ -86,26 +86,43 @@ JITQUANT_INLINE F32 polynomial(F32 x, float first, Rest... rest) {
   }
 }
 
-// 2^x for x <= 128, to a relative 2e-7. It is exactly zero below -126.5.
+// 2^x as whole * (1 + fraction * slope), to a relative 2e-7. x must be in [-127, 128].
+struct PowerOfTwo {
+  JITQUANT_INLINE explicit PowerOfTwo(F32 x) {
+    // Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.
+    constexpr float kRounder = 0x1.8p23F + 127;
+    const F32 rounded = x + kRounder;
+    whole = F32(U32(rounded) << 23);
+    fraction = x - (rounded - kRounder);
+    slope = polynomial(fraction, 0.693146978F, 0.240222421F, 0.0555073375F, 0.00967151305F, 0.00132647273F);
+  }
+
+  F32 whole, fraction, slope;
+};
+
+// For x <= 128. It is exactly zero below -126.5.
 JITQUANT_INLINE F32 exp2(F32 x) {
-  // Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.
-  constexpr float kRounder = 0x1.8p23F + 127;
-  x = atLeast(x, splat(-127.F));
-  const F32 rounded = x + kRounder;
-  const F32 fraction = x - (rounded - kRounder);
-  return F32(U32(rounded) << 23) *
-         polynomial(fraction, 1.F, 0.693146978F, 0.240222421F, 0.0555073375F, 0.00967151305F, 0.00132647273F);
+  const PowerOfTwo power(atLeast(x, splat(-127.F)));
+  return power.whole * fma(power.slope, power.fraction, splat(1.F));
 }
 
 JITQUANT_INLINE F32 onePlusExp2(F32 x) { return 1.F + exp2(atMost(x, splat(128.F))); }
 JITQUANT_INLINE F32 sigmoid(F32 x) { return 1.F / onePlusExp2(x * -kLog2E); }
 JITQUANT_INLINE F32 silu(F32 x) { return x / onePlusExp2(x * -kLog2E); }
 
-JITQUANT_INLINE F32 tanh(F32 x) {
-  // The quotient cancels near zero, where the series keeps the relative error small.
-  const F32 square = x * x;
-  const F32 series = x * polynomial(square, 1.F, -1.F / 3, 2.F / 15, -17.F / 315);
-  return square < 0.04F ? series : 1.F - 2.F / onePlusExp2(x * (2 * kLog2E));
+// tanh(x) / divisor, for a divisor below 2^96. Working from e^2x - 1 keeps the relative error small near
+// zero.
+JITQUANT_INLINE F32 tanhOver(F32 x, F32 divisor) {
+  const PowerOfTwo power(atMost(atLeast(x * (2 * kLog2E), splat(-30.F)), splat(30.F)));
+  const F32 rise = fma(power.slope * power.fraction, power.whole, power.whole - 1.F);
+  return rise / ((rise + 2.F) * divisor);
+}
+
+JITQUANT_INLINE F32 tanh(F32 x) { return tanhOver(x, splat(1.F)); }
+
+// sigmoid(gate) * tanh(x), with one division.
+JITQUANT_INLINE F32 gatedTanh(F32 gate, F32 x) {
+  return tanhOver(x, 1.F + exp2(atMost(gate * -kLog2E, splat(95.F))));
 }
 
 // max(x, 0) - |x| erfc(|x| / sqrt 2) / 2, where erfc is a polynomial to the power -16 (Abramowitz and

@@ -1,6 +1,7 @@
 #include "kernels/pool.h"
 
 #include "kernels/simd/epilogue.h"
+#include "kernels/simd/prefetch.h"
 
 namespace jitquant::kernels {
 
@@ -39,6 +40,9 @@ JITQUANT_INLINE void forEachBox(const PoolArgs args, Reduce reduce) {
   const auto [depth, height, width] = args.axes;
   const int64_t rowBytes = width.input * args.channels;
   const int64_t planeBytes = height.input * rowBytes;
+  // Each output fetches its share of the next row's input. Large windows are long enough runs by themselves.
+  const int64_t share = planeBytes / (height.output * width.output);
+  const int64_t fetchBytes = share <= 16 * args.channels ? share : 0;
   for (int64_t pixel = args.pixelBegin; pixel < args.pixelEnd;) {
     const int64_t row = pixel / width.output;
     const int64_t plane = row / height.output;
@@ -47,6 +51,7 @@ JITQUANT_INLINE void forEachBox(const PoolArgs args, Reduce reduce) {
     const int64_t rowStart = (plane / depth.output * depth.input + d.first) * planeBytes + h.first * rowBytes;
     for (int64_t x = pixel % width.output; x < width.output && pixel < args.pixelEnd; ++x, ++pixel) {
       const PoolWindow w = width.windows[x];
+      prefetchBytes(args.input, rowStart + h.count * rowBytes + x * fetchBytes, fetchBytes);
       for (int64_t channel = 0; channel < args.channels; channel += kChannels) {
         reduce(
             Box{args.input,

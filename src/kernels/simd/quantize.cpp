@@ -1,5 +1,6 @@
 #include "kernels/quantize.h"
 
+#include "kernels/simd/prefetch.h"
 #include "kernels/vec/vec.h"
 
 namespace jitquant::kernels {
@@ -69,6 +70,7 @@ bool quantizePlanesOf(const float* input, int64_t planeStride, const Quantizer q
   forEachVector(count, [&](int64_t i, int lanes) __attribute__((always_inline)) {
     I32 pixels{};
     JITQUANT_UNROLL for (int plane = 0; plane < kPlanes; ++plane) {
+      prefetchBytes(input + plane * planeStride + i, 2048, 1);
       pixels |= quantizer(check(loadFloats(input + plane * planeStride + i, lanes))) << (8 * plane);
     }
     // Each store of four pixels runs over into the next ones, so the last go through a buffer.

@@ -20,12 +20,12 @@ template <>
 void lstmStep<kIsa>(const CellStep& step) {
   const CellStep s = step;
   forEachVector(s.units, [&](int64_t i, int count) {
-    const F32 added = sigmoid(loadGate(s, 0, i, count)) * tanh(loadGate(s, 2, i, count));
+    const F32 added = gatedTanh(loadGate(s, 0, i, count), loadGate(s, 2, i, count));
     storeSome(s.state + i, fma(sigmoid(loadGate(s, 1, i, count)), loadSome(s.state + i, count), added),
               count);
   });
   forEachVector(s.units, [&](int64_t i, int count) {
-    storeSome(s.hidden + i, sigmoid(loadGate(s, 3, i, count)) * tanh(loadSome(s.state + i, count)), count);
+    storeSome(s.hidden + i, gatedTanh(loadGate(s, 3, i, count), loadSome(s.state + i, count)), count);
   });
 }
 

@@ -103,6 +103,7 @@ void transformOutput(const WinogradArgs& args, const PackedMatrix& matrix, const
   const Writer writer(args.epilogue);
   const PlainRounder round(kEnding == Ending::plain ? args.epilogue : Epilogue{.low = 0, .high = 0});
   uint8_t* const bytes = args.epilogue.bytes;
+  const uint8_t* const residual = args.epilogue.residualBytes;
   const int64_t columns = matrix.columns, rowStep = args.width.output * columns;
   F32 offsets[kVectors];
   JITQUANT_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
@@ -120,6 +121,8 @@ void transformOutput(const WinogradArgs& args, const PackedMatrix& matrix, const
     JITQUANT_UNROLL for (int i = 0; i < 4; ++i) {
       if ((i >= 2 && !tile.hasSecondRow) || (i % 2 == 1 && !tile.hasSecondColumn)) continue;
       const int64_t index = (tile.output + i % 2) * columns + i / 2 * rowStep + column;
+      if (bytes) prefetchBytes(bytes, index + 2 * rowStep, 1);
+      if (kEnding != Ending::plain && residual) prefetchBytes(residual, index + 2 * rowStep, 1);
       if constexpr (kEnding == Ending::plain) {
         storePartial(bytes + index, round(values[i]), count);
       } else if constexpr (kEnding == Ending::general) {

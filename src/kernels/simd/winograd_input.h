@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "kernels/simd/prefetch.h"
 #include "kernels/vec/zip.h"
 #include "kernels/winograd.h"
 
@@ -192,6 +193,10 @@ JITQUANT_INLINE Patch patchAt(const WinogradArgs& args, const WinogradScratch& l
       tiles[i].hasSecondRow = y + 1 < args.height.output;
       tiles[i].hasSecondColumn = x + 1 < args.width.output;
       const Patch patch = patchAt(args, layout, image, y - args.height.padding, x - args.width.padding);
+      for (int below = 4; below < 6; ++below) {  // what the next row of tiles adds
+        const int64_t row = image * args.height.input + y - args.height.padding + below;
+        prefetchBytes(args.input, (row * args.width.input + x) * args.channels, 2 * args.channels);
+      }
       pairs[i] = transformPatch(args, patch, wordsOf(i));
       x += 2;
       if (x < args.width.output) continue;

@@ -81,7 +81,8 @@ JITQUANT_INLINE void accumulate(const RowBlock& block, int row, const int8_t* we
           const auto* columns = reinterpret_cast<const Unaligned<I32>*>(blocks[v / kVectorsPerBlock]);
           // Assembly, because the tile needs every register, and so must read its weights anew for each row.
           I32 products;
-          asm("vpxor %[columns], %[signs], %[products]\n\t"
+          asm volatile(
+              "vpxor %[columns], %[signs], %[products]\n\t"
               "vpmaddubsw %[products], %[magnitudes], %[products]\n\t"
               "vpmaddwd %[ones], %[products], %[products]\n\t"
               "vpaddd %[products], %[sum], %[sum]"
