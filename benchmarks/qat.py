@@ -23,7 +23,8 @@ def compare(title: str, steps: Steps, seconds: float) -> None:
     """The contestants take turns, so that a drift of the machine reaches all of them."""
     times: dict[str, list[float]] = {name: [] for name in steps}
     warm_up, least = 3, 5
-    while len(own := times["jitquant"]) < warm_up + least or len(steps) * sum(own[warm_up:]) < seconds:
+    end = time.perf_counter() + seconds
+    while len(times["jitquant"]) < warm_up + least or time.perf_counter() < end:
         for name, step in steps.items():
             start = time.perf_counter()
             step()
@@ -99,7 +100,7 @@ def main() -> None:
     parser.add_argument("--only", choices=["quantizer", "resnet18"])
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--batch", type=int, default=8, help="for ResNet-18")
-    parser.add_argument("--seconds", type=float, default=0.5, help="about how long each comparison runs")
+    parser.add_argument("--seconds", type=float, default=5, help="at least how long each comparison runs")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)

@@ -154,7 +154,7 @@ class FakeQuantize(FakeQuantizeBase):
             watcher = self.activation_post_process
             low, high, scale, zero_point = watcher.min_val, watcher.max_val, self.scale, self.zero_point
             observes = self.observer_enabled
-            if low.numel() == 0:
+            if self.is_per_channel and low.numel() == 0:
                 self.set_channels(channels)
         rounded = torch.ops.jitquant.observe_and_fake_quantize(
             x,

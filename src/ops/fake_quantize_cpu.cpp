@@ -27,6 +27,14 @@ at::Tensor denseFloats(const at::Tensor& x) {
   return dense(x.scalar_type() == at::kFloat ? x : x.to(at::kFloat)).resolve_neg();
 }
 
+// Memory for a very large result comes fresh from the system, and faults on small pages would take longer
+// than the rounding does. Weights get huge pages.
+at::Tensor emptyLike(const at::Tensor& dense, at::ScalarType dtype) {
+  constexpr int64_t kMostReusedFloats = 1 << 22;
+  if (dense.numel() <= kMostReusedFloats) return emptyStrided(dense.sizes(), dense.strides(), dtype);
+  return emptyWeight({dense.numel()}, dtype).as_strided_(dense.sizes(), dense.strides());
+}
+
 at::Tensor narrowed(const at::Tensor& floats, const at::Tensor& like) {
   return like.scalar_type() == at::kFloat ? floats : floats.to(like.scalar_type());
 }
@@ -124,7 +132,7 @@ std::tuple<at::Tensor, at::Tensor> fakeQuantizeOnCpu(const at::Tensor& x, const 
     return fakeQuantize(x, scale, zeroPoint, axis, quantMin, quantMax, quantizeBackward, enabled);
   checkRounding(op, x, {scale, zeroPoint}, axis, quantMin, quantMax);
   const at::Tensor input = denseFloats(x);
-  at::Tensor inside = emptyStrided(input.sizes(), input.strides(), at::kBool);
+  at::Tensor inside = emptyLike(input, at::kBool);
   if (isOff(enabled)) return {x.clone(), inside.fill_(true)};
 
   const Runs runs(input, axis);
@@ -135,7 +143,7 @@ std::tuple<at::Tensor, at::Tensor> fakeQuantizeOnCpu(const at::Tensor& x, const 
     TORCH_CHECK_VALUE(zeroPoints[i] >= quantMin && zeroPoints[i] <= quantMax, "jitquant::", op,
                       ": zero_point must be in [", quantMin, ", ", quantMax, "], but got ", zeroPoints[i]);
   }
-  const at::Tensor rounded = emptyStrided(input.sizes(), input.strides(), at::kFloat);
+  const at::Tensor rounded = emptyLike(input, at::kFloat);
   const auto* source = input.const_data_ptr<float>();
   auto* target = rounded.mutable_data_ptr<float>();
   auto* flags = static_cast<uint8_t*>(inside.mutable_data_ptr());
@@ -153,7 +161,7 @@ at::Tensor fakeQuantizeBackwardOnCpu(const at::Tensor& gradient, const at::Tenso
   if (gradient.scalar_type() == at::kDouble) return fakeQuantizeBackward(gradient, inside, quantize, enabled);
   checkGradient(gradient, inside);
   const at::Tensor mask = dense(inside);
-  const at::Tensor result = emptyStrided(mask.sizes(), mask.strides(), at::kFloat);
+  const at::Tensor result = emptyLike(mask, at::kFloat);
   const bool isReady = gradient.scalar_type() == at::kFloat && gradient.strides() == mask.strides();
   const auto* source = (isReady ? gradient : result.copy_(gradient)).const_data_ptr<float>();
   const auto* flags = static_cast<const uint8_t*>(mask.const_data_ptr());

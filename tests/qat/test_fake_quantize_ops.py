@@ -100,6 +100,14 @@ def test_threads_change_nothing(axis):
     assert_identical(*results)
 
 
+def test_a_tensor_that_takes_huge_pages_keeps_its_layout():
+    x = torch.randn(2100, 2000).t().requires_grad_()
+    rest = torch.tensor([0.1]), torch.zeros(1, dtype=torch.int32), None, -7, 7
+    got, want = ops.fake_quantize(x, *rest)[0], torch_fake_quantize(x, *rest)
+    assert torch.equal(got, want) and got.stride() == x.stride()
+    assert torch.equal(*torch.autograd.grad(got, x, x), *torch.autograd.grad(want, x, x))
+
+
 @given(st.integers(1, 300), st.integers(-30, 30))
 def test_a_quantized_gradient_is_the_nearest_of_255_levels(size, exponent):
     gradient, inside = torch.randn(size) * 10.0**exponent, torch.rand(size) < 0.8

@@ -148,6 +148,14 @@ def test_a_model_traced_in_eval_mode_trains_without_dropout_or_batch_statistics(
     assert "float" not in schemes(assert_converts_faithfully(model, x)).values()
 
 
+@pytest.mark.parametrize("table", [nn.Embedding(9, 8, sparse=True), nn.EmbeddingBag(9, 8)], ids=str)
+def test_sparse_tables_and_bags_train(table):
+    model, x = prepared(table, QConfig(embedding_bits=4)), torch.randint(9, (16, 3))
+    losses = train(model, x)
+    assert losses[-1] < losses[0] and model.weight.grad.is_sparse == table.sparse
+    assert schemes(assert_converts_faithfully(model, x)) == {"": "dynamic"}
+
+
 def test_recurrent_weights_are_trained_rounded():
     class Recurrent(Parts):
         def forward(self, x):
