@@ -96,6 +96,25 @@ def test_the_file_runs_without_jitquant_and_on_other_shapes(tmp_path):
     assert sqnr_db(model(x), torch.load(tmp_path / "y.pt")) > 30
 
 
+class Encoding(Parts):
+    def forward(self, x, padding):
+        return self.encoder(x, src_key_padding_mask=padding)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_the_cure_for_nested_tensors_is_named_and_works(tmp_path):
+    def export(nests):
+        layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+        model = Encoding(encoder=nn.TransformerEncoder(layer, 1, enable_nested_tensor=nests))
+        inputs = torch.randn(2, 4, 8), torch.arange(4) >= torch.tensor([[4], [2]])
+        model, _ = converted(model, *inputs, qconfig=jitquant.default_dynamic_qconfig)
+        return jitquant.export_for_mobile(model, tmp_path / "m.ptl", "stock", inputs)
+
+    with pytest.raises(ValueError, match="enable_nested_tensor=False"):
+        export(nests=True)
+    assert export(nests=False).check.sqnr_db > 30
+
+
 class TooNew(Parts):
     def forward(self, x):
         y = self.layer(F.rms_norm(x, [8]))

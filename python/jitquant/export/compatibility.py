@@ -36,7 +36,9 @@ def require_runtime_2_1(path: Path) -> None:
             elif given > counts[name]:
                 missing.add(f"{name} with {given} arguments")
     if missing:
+        advice = "Trace it instead of scripting it, or write that part with older operators."
+        if "prim::is_nested" in missing:
+            advice = "Make its nn.TransformerEncoder with enable_nested_tensor=False."
         raise ValueError(
-            f"the model uses {', '.join(sorted(missing))}, which the 2.1 mobile runtimes lack."
-            " Trace it instead of scripting it, write that part with older operators, or use ExecuTorch."
+            f"the model uses {', '.join(sorted(missing))}, which the 2.1 mobile runtimes lack. {advice}"
         )
