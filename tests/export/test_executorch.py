@@ -36,7 +36,9 @@ def test_layers_are_delegated_in_int8(tmp_path):
     pools = {"pool": nn.MaxPool2d(2), "average": nn.AdaptiveAvgPool2d(1)}
     model, (x,) = images(Residual(stem=conv(), depthwise=conv(groups=4), head=nn.Linear(4, 4), **pools))
     path, example = tmp_path / "m.pte", x[:8].contiguous(memory_format=torch.channels_last)
+    random_state = torch.get_rng_state()
     assert jitquant.export_for_mobile(model, path, "executorch", example).operators == []
+    assert torch.equal(torch.get_rng_state(), random_state)
     assert delegated_layers(path) == {
         ("XNNConv2d", "qint8", "qcint8", "qint8"): 1,
         ("XNNDepthwiseConv2d", "qint8", "qcint8", "qint8"): 1,

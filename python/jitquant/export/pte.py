@@ -26,8 +26,10 @@ STATE_ERROR = (
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """ExecuTorch's dependencies tell of their own deprecated calls, and of GPU libraries that they lack."""
+def _contained() -> Iterator[None]:
+    """ExecuTorch and its dependencies draw random numbers, give the root logger a handler, and tell of their
+    own deprecated calls and of GPU libraries that they lack."""
+    handlers = list(logging.root.handlers)
     loggers = [logging.getLogger(name) for name in ("torchao", "torch.utils._pytree")]
 
     def is_error(record: logging.LogRecord) -> bool:
@@ -36,11 +38,12 @@ def _quiet() -> Iterator[None]:
     for logger in loggers:
         logger.addFilter(is_error)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
             warnings.simplefilter("ignore", FutureWarning)
             warnings.simplefilter("ignore", DeprecationWarning)
             yield
     finally:
+        logging.root.handlers[:] = handlers
         for logger in loggers:
             logger.removeFilter(is_error)
 
@@ -73,7 +76,7 @@ def _traced(module: ScriptModule, example: tuple[Any, ...]) -> fx.GraphModule:
     return traced
 
 
-@_quiet()
+@_contained()
 def write(model: ScriptModule, path: Path, example: tuple[Any, ...] | None) -> Written:
     if example is None:
         raise ValueError("ExecuTorch needs example_inputs, which fix the shapes that its file takes")
@@ -88,7 +91,7 @@ def write(model: ScriptModule, path: Path, example: tuple[Any, ...] | None) -> W
 
     target = XnnpackTarget(lite.private_copy(model))
     target.note("takes only the shapes of the example inputs, and gives its outputs as a flat list")
-    if others := sorted(set(model._c._method_names()) - {"forward"}):
+    if others := [name for name in model._c._method_names() if name not in ("forward", "__len__")]:
         target.note(f"has only forward, and not {', '.join(others)}")
     traced = _traced(wrap(decomposed(target)), _contiguous(example))
     try:
