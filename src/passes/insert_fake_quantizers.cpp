@@ -32,7 +32,7 @@ class GraphQuantizer {
         // A write must reach the tensor itself, and not a rounded copy.
         if (!isInPlace || operand.offset != 0) roundOperand({reader, operand.offset}, operand);
       }
-      if (placement.layer) roundLayer(node, *placement.layer, placement);
+      if (const auto& name = placement.layer) roundLayer(node, *name, placement);
     }
   }
 
