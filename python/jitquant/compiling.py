@@ -26,6 +26,9 @@ def _scripted(model: nn.Module, example: Call | None) -> ScriptModule:
     """Also raises for the models that torch scripts without complaint, but wrongly."""
     if any(map(is_parametrized, model.modules())):
         raise ValueError("it has parametrizations, which parametrize.remove_parametrizations removes")
+    tables = (part for part in model.modules() if isinstance(part, nn.Embedding | nn.EmbeddingBag))
+    if any(table.max_norm is not None for table in tables):
+        raise ValueError("TorchScript would ignore the max_norm of its embedding")
     scripted: ScriptModule = script(model)
     if not scripted._c._has_method("forward"):
         raise ValueError("its forward is overloaded, so it must be wrapped in a module that calls it")

@@ -253,3 +253,13 @@ def test_mistakes():
         jitquant.quantize(mlp(), [x.T])
     with pytest.raises(ValueError, match="not nan"):
         jitquant.quantize(mlp(), [x], min_sqnr_db=float("nan"))
+
+
+def test_an_embedding_keeps_its_max_norm():
+    model = nn.Sequential(nn.Embedding(50, 16, max_norm=1.0), nn.Linear(16, 8)).eval()
+    with pytest.raises(ValueError, match="max_norm"):
+        jitquant.quantize(model)
+    quantized = jitquant.quantize(model, [torch.arange(25).view(5, 5)])
+    unseen = torch.arange(25, 50).view(5, 5)
+    actual, expected = quantized(unseen), model(unseen)
+    assert (actual - expected).norm() < 0.03 * expected.norm()
