@@ -6,6 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.jit._async import fork, wait
+from torch.jit._script import interface
 
 import jitquant
 from agreement import (
@@ -93,7 +95,7 @@ def test_containers_and_optionals(check):
     check(Model(a=dense(), b=dense()), ({"x": rows(), "y": rows()}, rows()), ({"x": rows()},))
 
 
-@torch.jit.interface
+@interface
 class Stage(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         pass
@@ -122,9 +124,9 @@ def test_module_list_indexed_at_run_time(check):
 def test_fork_and_wait(check):
     class Model(Parts):
         def forward(self, x):
-            futures = [torch.jit.fork(branch, x) for branch in self.branches]
-            single = torch.jit.fork(self.single, x)
-            return torch.stack([torch.jit.wait(future) for future in futures]) + torch.jit.wait(single)
+            futures = [fork(branch, x) for branch in self.branches]
+            single = fork(self.single, x)
+            return torch.stack([wait(future) for future in futures]) + wait(single)
 
     check(Model(branches=nn.ModuleList([dense(), dense()]), single=dense()), rows())
 

@@ -249,7 +249,7 @@ def test_mistakes():
         jitquant.quantize(mlp(), [{"pixels": x}])
     with pytest.raises(ValueError, match="needs batches"):
         jitquant.quantize(mlp(), min_sqnr_db=30)
-    with pytest.raises(RuntimeError, match=r"^mat1 and mat2"):
+    with pytest.raises(RuntimeError, match=r"^(addmm: )?mat1 and mat2"):
         jitquant.quantize(mlp(), [x.T])
     with pytest.raises(ValueError, match="not nan"):
         jitquant.quantize(mlp(), [x], min_sqnr_db=float("nan"))

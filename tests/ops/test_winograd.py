@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
+import jitquant
 from ops.strategies import activations, assert_channels_last, channel_counts, check_layer, ops, quantizations
 
 ZERO = torch.tensor([0])
@@ -65,8 +66,8 @@ def test_a_saved_weight_keeps_its_values_and_padding():
     holder, weight = torch.nn.Module(), random_weight(5, 7)
     holder.packed = ops.conv2d_winograd_prepack(*weight, [2, 0])
     file = io.BytesIO()
-    torch.jit.save(torch.jit.script(holder), file)
-    loaded = torch.jit.load(io.BytesIO(file.getvalue())).packed
+    jitquant.save(jitquant.script(holder), file)
+    loaded = jitquant.load(io.BytesIO(file.getvalue())).packed
     assert all(map(torch.equal, ops.conv2d_winograd_unpack(loaded), weight))
     x = torch.randn(1, 5, 6, 6)
     assert torch.equal(ops.conv2d(x, 0.1, 128, loaded), ops.conv2d(x, 0.1, 128, holder.packed))
