@@ -178,7 +178,8 @@ class FakeQuantize(FakeQuantizeBase):
     def _round_with_observer(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         is_due = (self.training and not self.is_fixed) or not self.has_range()
         if is_due and bool(self.observer_enabled) and x.numel() > 0:
-            self.activation_post_process(x.detach())
+            # Every range holds zero, so a zero in the place of NaN or an infinity widens none.
+            self.activation_post_process(x.detach().nan_to_num(0.0, 0.0, 0.0))
             scale, zero_point = self.activation_post_process.calculate_qparams()
             self.scale.resize_(scale.shape).copy_(scale)
             self.zero_point.resize_(zero_point.shape).copy_(zero_point)

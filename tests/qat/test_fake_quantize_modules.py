@@ -88,6 +88,13 @@ def test_values_that_are_not_finite_and_empty_tensors_leave_the_range_alone():
     assert quantizer.scale.item() == 1 and quantizer.has_range()
 
 
+def test_values_that_are_not_finite_do_not_reach_a_histogram():
+    quantizer = FakeQuantize(ao.HistogramObserver, bins=32)
+    for _ in range(2):
+        rounded = quantizer(torch.tensor([math.nan, math.inf, 255.0, -math.inf]))
+    assert rounded[0].isnan() and rounded[1:].tolist() == pytest.approx([255, 255, 0], abs=8)
+
+
 @given(st.sampled_from(SETTINGS[:8]))
 def test_without_quantize_backward_it_is_the_plain_module(settings):
     assert_steps_alike(
