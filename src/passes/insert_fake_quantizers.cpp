@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "passes/op_table.h"
 #include "passes/passes.h"
 #include "passes/shared_uses.h"
@@ -10,6 +12,16 @@ namespace {
 // Dropout or a branch on a flag can keep an op in place that is functional in the frozen model.
 bool isInPlaceFormOf(const Node* node, Symbol op) { return is(node, std::string(op.toQualString()) + "_"); }
 
+// Whether they stand in opposite branches of one `if`.
+bool areAlternatives(Node* first, Node* second) {
+  for (Block* a = first->owningBlock(); a->owningNode() != nullptr; a = a->owningNode()->owningBlock()) {
+    for (Block* b = second->owningBlock(); b->owningNode() != nullptr; b = b->owningNode()->owningBlock()) {
+      if (a->owningNode() == b->owningNode()) return a != b;
+    }
+  }
+  return false;
+}
+
 class GraphQuantizer {
  public:
   GraphQuantizer(const Module& module, const GraphPtr& graph, const QuantizerFactory& factory)
@@ -21,10 +33,11 @@ class GraphQuantizer {
         uses_(graph) {}
 
   void run(const Placements& placements) {
+    const auto placed = placementsByNode(placements);
     for (Node* node : allNodes(graph_)) {
-      const auto entry = placements.find(node->hasAttribute(key::site()) ? node->i(key::site()) : -1);
-      if (entry == placements.end()) continue;
-      const Placement& placement = entry->second;
+      const auto entry = placed.find(node);
+      if (entry == placed.end()) continue;
+      const Placement& placement = *entry->second;
       const bool isInPlace = isInPlaceFormOf(node, placement.op);
       if (!isInPlace && (node->kind() != placement.op || findRecord(node) == nullptr)) continue;
       Node* reader = node->kind() == aten::cat ? node->input(0)->node() : node;
@@ -37,6 +50,41 @@ class GraphQuantizer {
   }
 
  private:
+  // A module may be called on both sides of `if self.training`. Its ops then share their quantizers.
+  std::unordered_map<Node*, const Placement*> placementsByNode(const Placements& placements) {
+    std::unordered_map<Node*, const Placement*> placed;
+    std::vector<Node*> rounding, absentInEval;
+    for (Node* node : allNodes(graph_)) {
+      if (!node->hasAttribute(key::site())) continue;
+      const auto entry = placements.find(node->i(key::site()));
+      if (entry == placements.end()) {
+        absentInEval.push_back(node);
+      } else if (entry->second.layer || !entry->second.operands.empty()) {
+        placed[node] = &entry->second;
+        rounding.push_back(node);
+      }
+    }
+    for (Node* node : rounding) {
+      const auto twin =
+          std::ranges::find_if(absentInEval, [&](Node* other) { return areTwins(node, other); });
+      if (twin == absentInEval.end()) continue;
+      placed[*twin] = placed.at(node);
+      absentInEval.erase(twin);
+    }
+    return placed;
+  }
+
+  // The same code of the same module, inlined in opposite branches.
+  bool areTwins(Node* a, Node* b) {
+    if (a->kind() != b->kind() || a->sourceRange() != b->sourceRange() || !areAlternatives(a, b) ||
+        pathOf(a) != pathOf(b)) {
+      return false;
+    }
+    if (!hasRole(a, Role::Layer)) return true;
+    const auto first = stored_.tensor(a->input(1)), second = stored_.tensor(b->input(1));
+    return first && second && identityOf(*first) == identityOf(*second);
+  }
+
   // Of a value that comes from a gate or a tanh, and has at most been moved about since.
   std::optional<Interval> boundsOfValue(Value* value) const {
     for (; !written_.contains(value); value = value->node()->input(0)) {

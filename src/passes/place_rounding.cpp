@@ -21,6 +21,7 @@ class Placer {
 
   void run() {
     for (Node* node : allNodes(graph_)) {
+      if (node->hasAttribute(key::site())) placements_[node->i(key::site())];  // eval mode has it
       if (node->hasAttribute(key::layerObserver())) placeLayer(node);
       for (size_t i = 0; i < node->inputs().size(); ++i) {
         if (node->hasAttribute(key::observer(i))) setParams({node, i}, kTypicalParams);

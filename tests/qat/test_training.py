@@ -280,6 +280,22 @@ def test_parts_can_stay_float_or_fp16_and_training_branches_get_no_quantizers():
     assert schemes(converted) == {"a": "static", "b": "float", "c": "fp16"}
 
 
+def test_a_module_that_training_calls_in_a_branch_of_its_own_is_rounded_there_too():
+    class Heads(Parts):
+        def forward(self, x):
+            x = self.stem(x)
+            if self.training:
+                return self.head(x) + 0 * self.auxiliary(x).sum()
+            return self.head(x)
+
+    model, x = prepared(Heads(stem=conv(4, 4), head=Residual(), auxiliary=conv(4, 4)), COARSE), images()
+    train(model, x)
+    assert set(schemes(assert_converts_faithfully(model, x)).values()) == {"static"}
+    jitquant.enable_observers(model, False)
+    model.train().head.eval()
+    assert torch.equal(model(x), model.eval()(x))
+
+
 def test_a_weight_that_convert_cannot_store_is_not_rounded():
     class Changing(Parts):
         def forward(self, x):
