@@ -99,6 +99,7 @@ def prepare_qat_jit(model: ScriptModule, qconfig_dict: QConfigDict, inplace: boo
     qconfigs = QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic=False)
     quantizers = QuantizerFactory(qconfigs)
     prepared = _C.prepare_qat(compiled, _observer_factory(qconfigs), quantizers.layer, quantizers.activation)
+    trained.require_float32(model)
     return wrap(prepared, model if inplace else None)
 
 

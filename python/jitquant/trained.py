@@ -4,6 +4,8 @@ import json
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+import torch
+
 from . import _C
 from .qconfig import TABLE_OPS
 from .schemes import fp16_choice, sharing_key, why_float
@@ -17,6 +19,16 @@ _DETAILS = json.dumps({"methods": ["training"]})
 def is_trainable(model: object) -> bool:
     """Whether it came from `prepare_qat_jit`."""
     return hasattr(getattr(model, "_jitquant_observers", None), "batch_norm_frozen")
+
+
+def require_float32(model: ScriptModule) -> None:
+    """Layers of other dtypes stay float, so training would round nothing."""
+    dtypes = {x.dtype for x in model.parameters()}
+    if torch.float32 not in dtypes:
+        raise ValueError(
+            f"the model's parameters are {' and '.join(sorted(map(str, dtypes)))}, and only float32 is"
+            " quantized. Call .float() on it first. For mixed precision, train under torch.autocast."
+        )
 
 
 def _activation_params(quantizer: Any) -> _C.QParams | None:
@@ -64,6 +76,7 @@ class _Choices:
 def convert(model: ScriptModule, debug: bool, preserved: Iterable[str]) -> ScriptModule:
     if any(not x.is_cpu for x in (*model.parameters(), *model.buffers())):
         raise ValueError("quantized models run on the CPU. Call .cpu() on the trained model first.")
+    require_float32(model)
     parts: Iterable[Any] = model._jitquant_observers.children()
     observing = [x for x in parts if hasattr(x, "is_fixed") and not x.is_fixed]
     if observing and not any(x.has_range() for x in observing):

@@ -349,6 +349,8 @@ def test_a_random_model_converts_to_what_it_computed(seed, tmp_path):
         ),
         (lambda: prepared(jitquant.fuse_conv_bn_jit(jitquant.script(conv().eval()))), "no parameters"),
         (lambda: jitquant.convert_jit(prepared(conv())), "not trained"),
+        (lambda: prepared(conv().bfloat16()), "torch.bfloat16, and only float32"),
+        (lambda: jitquant.convert_jit(prepared(conv()).double()), "torch.float64, and only float32"),
         (lambda: prepared(conv(), jitquant.float16_static_qconfig), "cannot be trained"),
         (lambda: prepared(conv(), QConfig(ao.PerChannelMinMaxObserver)), "per channel"),
         (lambda: prepared(conv(), QConfig(FakeQuantize.with_args(dtype=torch.int16))), "over 8 bits"),
