@@ -19,26 +19,50 @@ def both(training: bool, is_free: bool):
 
 constexpr size_t kTrainingInput = 5;
 
+// Instance norms have the same buffers, and are not frozen.
+bool isBatchNormWithStatistics(const Module& module) {
+  const auto name = module.type()->name();
+  return name && name->name().starts_with("BatchNorm") && module.attr("running_var", IValue()).isTensor();
+}
+
+// A batch norm module also asks its flag whether to count the batch, and to refuse one of a single value.
+bool branchesOnFlagOfNorm(const Module& module, Node* node) {
+  if (node->kind() != prim::If) return false;
+  const auto flag = findAttribute(module, node->input(0)->node());
+  return flag && flag->name == "training" && isBatchNormWithStatistics(flag->owner.module);
+}
+
+// The uses of a training flag that freezing overrules.
+std::vector<Use> flagsToOverrule(const Module& module, const GraphPtr& graph) {
+  StoredValues stored(module, graph);
+  std::vector<Use> flags;
+  for (Node* node : allNodes(graph)) {
+    if (branchesOnFlagOfNorm(module, node)) flags.emplace_back(node, 0);
+    if (node->kind() == aten::batch_norm && constantNumber(node->input(kTrainingInput)) != 0.0 &&
+        stored.tensor(node->namedInput("running_var"))) {
+      flags.emplace_back(node, kTrainingInput);
+    }
+  }
+  return flags;
+}
+
 }  // namespace
 
 void makeBatchNormFreezable(Module& module) {
   static const Script freezing(kFreezingSource);
   module.attr(kObservers).toModule().register_buffer(kBatchNormFrozen, at::zeros({1}, at::kByte));
   for (const GraphPtr& graph : graphsOf(module)) {
-    StoredValues stored(module, graph);
     // Read once for each call, since on an accelerator the read waits for the device.
     Value* isFree = nullptr;
-    for (Node* norm : allNodes(graph)) {
-      if (norm->kind() != aten::batch_norm || constantNumber(norm->input(kTrainingInput)) == 0.0) continue;
-      if (!stored.tensor(norm->namedInput("running_var"))) continue;
+    for (const Use& flag : flagsToOverrule(module, graph)) {
       if (isFree == nullptr) {
         const WithInsertPoint atStart(graph->block()->nodes().front());
         Value* holder = graph->insertGetAttr(graph->inputs().front(), kObservers);
         isFree = freezing.insert(*graph, "is_free", {graph->insertGetAttr(holder, kBatchNormFrozen)}).front();
       }
-      const WithInsertPoint guard(norm);
-      norm->replaceInput(kTrainingInput,
-                         freezing.insert(*graph, "both", {norm->input(kTrainingInput), isFree}).front());
+      const WithInsertPoint guard(flag.user);
+      Value* training = flag.user->input(flag.offset);
+      flag.user->replaceInput(flag.offset, freezing.insert(*graph, "both", {training, isFree}).front());
     }
   }
 }

@@ -246,6 +246,15 @@ def test_a_checkpoint_resumes(qconfig):
     assert runs[0] == pytest.approx(runs[2]) and runs[1] == pytest.approx(runs[2])
 
 
+def test_a_frozen_batch_norm_takes_a_single_value_and_counts_no_batch():
+    model, x = prepared(nn.Sequential(conv(), nn.BatchNorm2d(4, momentum=None))), images()
+    train(model, x, 2)
+    jitquant.freeze_batch_norm(model)
+    train(model, x[:1, :, :1, :1])
+    assert model.state_dict()["1.num_batches_tracked"] == 2
+    assert_converts_faithfully(model, x)
+
+
 def test_a_batch_norm_that_starts_at_zero_learns():
     original = nn.Sequential(conv(), batch_norm())
     nn.init.zeros_(original[1].weight)
