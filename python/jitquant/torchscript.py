@@ -1,11 +1,14 @@
 """The one place that names torch's TorchScript entry points, which newer releases hide."""
 
 import functools
+import os
 import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from torch.jit import _fuser, _recursive, _script, _serialization, _trace
+
+from .files import atomic_path
 
 ScriptModule = _script.ScriptModule
 optimized_execution = _fuser.optimized_execution
@@ -25,7 +28,6 @@ def _without_deprecation_warning(function: Callable[Arguments, Result]) -> Calla
 
 
 trace = _without_deprecation_warning(_trace.trace)
-save = _without_deprecation_warning(_serialization.save)
 load = _without_deprecation_warning(_serialization.load)
 
 
@@ -34,6 +36,16 @@ def script(obj: Any, *args: Any, **kwargs: Any) -> Any:
     """Compile a module, function or class, as `torch.jit.script` does."""
     # A class finds the names that it uses in the frame of its caller, which is two further up.
     return _script.script(obj, *args, **{"_frames_up": 2, **kwargs})
+
+
+@_without_deprecation_warning
+def save(m: Any, f: Any, _extra_files: dict[str, Any] | None = None) -> None:
+    """Save a module, as `torch.jit.save` does. If that fails, an older file at the path stays as it was."""
+    if isinstance(f, str | os.PathLike):
+        with atomic_path(f) as temporary:
+            _serialization.save(m, temporary, _extra_files)
+    else:
+        _serialization.save(m, f, _extra_files)
 
 
 def method(module: ScriptModule, name: str = "forward") -> Any:
