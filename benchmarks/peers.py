@@ -15,7 +15,7 @@ os.environ.update(
 import torch
 from engines import ENGINES, OTHER_INT8, TORCH_INT8, Runner
 from inputs import Data
-from workloads import UNTUNED, WORKLOADS, Inputs, Workload
+from workloads import EXTRA, WORKLOADS, Inputs, Workload
 
 CACHE = Path.home() / ".cache" / "jitquant-benchmarks"
 COMPARISONS = {
@@ -100,7 +100,7 @@ def speedups(rows: dict[str, dict], ours: str, peers: list[str]) -> dict[str, fl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "workloads", nargs="*", help=f"default: {', '.join(WORKLOADS)}; also {', '.join(UNTUNED)}"
+        "workloads", nargs="*", help=f"default: {', '.join(WORKLOADS)}; also {', '.join(EXTRA)}"
     )
     parser.add_argument(
         "--images", type=Path, metavar="DIR", help="default: photographs that scikit-image ships"
@@ -119,7 +119,7 @@ def main() -> None:
     ratios: dict[str, dict[str, float]] = {title: {} for title in COMPARISONS}
     for name in args.workloads or WORKLOADS:
         with torch.no_grad():
-            work = (WORKLOADS | UNTUNED)[name](data)
+            work = (WORKLOADS | EXTRA)[name](data)
             rows = results[name] = measure(
                 CACHE / data.fingerprint / name, work, args.engines, args.threads, args.accuracy
             )

@@ -104,10 +104,13 @@ WORKLOADS: dict[str, Callable[[Data], Workload]] = {
     "lstm": lambda data: synthetic(models.Recurrent, (64, 256), (1, 16)),
     "mlp": lambda data: synthetic(lambda: models.mlp(512, 1024, 512, 256, 16), (512,), (1, 64)),
 }
-# Models and sizes that no kernel was tuned on. They run only when named.
-UNTUNED: dict[str, Callable[[Data], Workload]] = {
+# Further models and sizes, which run only when named. Only bert-ner has guided a change to a kernel.
+EXTRA: dict[str, Callable[[Data], Workload]] = {
     "resnet50-hub": lambda data: hub_vision("microsoft/resnet-50", data, (3,)),
     "e5-small": lambda data: text("intfloat/e5-small-v2", transformers.AutoModel, data, [(3, 37)]),
+    "mpnet": lambda data: text(
+        "sentence-transformers/all-mpnet-base-v2", transformers.AutoModel, data, [(2, 90)]
+    ),
     "bert-ner": lambda data: text(
         "dslim/bert-base-NER", transformers.AutoModelForTokenClassification, data, [(1, 300)]
     ),
