@@ -52,35 +52,37 @@ class GraphQuantizer {
  private:
   // A module may be called on both sides of `if self.training`. Its ops then share their quantizers.
   std::unordered_map<Node*, const Placement*> placementsByNode(const Placements& placements) {
+    std::vector<Node*> ops = allNodes(graph_);
+    std::erase_if(ops, [](const Node* node) { return !node->hasAttribute(key::site()); });
     std::unordered_map<Node*, const Placement*> placed;
-    std::vector<Node*> rounding, absentInEval;
-    for (Node* node : allNodes(graph_)) {
-      if (!node->hasAttribute(key::site())) continue;
+    for (Node* node : ops) {
       const auto entry = placements.find(node->i(key::site()));
-      if (entry == placements.end()) {
-        absentInEval.push_back(node);
-      } else if (entry->second.layer || !entry->second.operands.empty()) {
-        placed[node] = &entry->second;
-        rounding.push_back(node);
+      if (entry == placements.end() || (!entry->second.layer && entry->second.operands.empty())) continue;
+      placed[node] = &entry->second;
+      for (Node* twin : twinsOf(node, ops)) {
+        if (!placements.contains(twin->i(key::site()))) placed.emplace(twin, &entry->second);
       }
-    }
-    for (Node* node : rounding) {
-      const auto twin =
-          std::ranges::find_if(absentInEval, [&](Node* other) { return areTwins(node, other); });
-      if (twin == absentInEval.end()) continue;
-      placed[*twin] = placed.at(node);
-      absentInEval.erase(twin);
     }
     return placed;
   }
 
-  // The same code of the same module, inlined in opposite branches.
-  bool areTwins(Node* a, Node* b) {
-    if (a->kind() != b->kind() || a->sourceRange() != b->sourceRange() || !areAlternatives(a, b) ||
-        pathOf(a) != pathOf(b)) {
+  // The copies of an op that take its turn in other branches.
+  std::vector<Node*> twinsOf(Node* node, const std::vector<Node*>& ops) {
+    const std::vector<Node*> copies = c10::filter(ops, [&](Node* other) { return areCopies(node, other); });
+    const auto turn = [&](Node* copy) {
+      return std::count_if(copies.begin(), std::ranges::find(copies, copy),
+                           [&](Node* earlier) { return !areAlternatives(earlier, copy); });
+    };
+    return c10::filter(copies,
+                       [&](Node* copy) { return areAlternatives(node, copy) && turn(copy) == turn(node); });
+  }
+
+  // The same code of the same module, inlined twice.
+  bool areCopies(Node* a, Node* b) {
+    if (a->kind() != b->kind() || a->sourceRange() != b->sourceRange() || pathOf(a) != pathOf(b))
       return false;
-    }
-    if (!hasRole(a, Role::Layer)) return true;
+    // One helper function may serve several of a module's weights. Computed ones cannot be compared.
+    if (!hasRole(a, Role::Layer) || a->input(1)->node()->kind() != prim::GetAttr) return true;
     const auto first = stored_.tensor(a->input(1)), second = stored_.tensor(b->input(1));
     return first && second && identityOf(*first) == identityOf(*second);
   }

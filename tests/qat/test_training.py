@@ -305,6 +305,18 @@ def test_a_module_that_training_calls_in_a_branch_of_its_own_is_rounded_there_to
     assert torch.equal(model(x), model.eval()(x))
 
 
+def test_a_training_branch_also_trains_the_quantizers_of_split_weights():
+    class Scaled(Parts):
+        def forward(self, x):
+            if self.training:
+                return 2 * self.text(x)
+            return self.text(x)
+
+    model, x = prepared(Scaled(text=Text()), COARSE), tokens()
+    train(model, x, 1)
+    assert_converts_faithfully(model, x)
+
+
 def test_a_weight_that_convert_cannot_store_is_not_rounded():
     class Changing(Parts):
         def forward(self, x):
