@@ -11,10 +11,7 @@ std::string describe(const std::string& path) { return path.empty() ? "the model
 // Tracing writes the training flag into a module's own graph as a literal. Scripted code passes it
 // to a function of torch.nn.functional, so dropout that is meant to stay on is not mistaken for it.
 bool wasTracedInTraining(Node* node) {
-  const std::string op = node->kind().toQualString();
-  if (op.starts_with("aten::") && op.find("dropout") != std::string::npos) {
-    return constantNumber(node->input(2)) == 1.0 && constantNumber(node->input(1)) != 0.0;
-  }
+  if (isDropout(node)) return constantNumber(node->input(2)) == 1.0 && constantNumber(node->input(1)) != 0.0;
   return node->kind() == aten::batch_norm && constantNumber(node->input(5)) == 1.0 &&
          !node->input(3)->mustBeNone();
 }

@@ -9,26 +9,6 @@
 #include "passes/weighted_ops.h"
 
 namespace jitquant::passes {
-
-const char* obstacle(Node* layer) {
-  if (!layer->hasAttribute(key::layerObserver())) return "its qconfig is None";
-  if (hasRole(layer, Role::Recurrent)) return recurrentObstacle(layer);
-  if (hasRole(layer, Role::Lookup)) return lookupObstacle(layer);
-  const auto weight = constantTensor(layer->input(1));
-  if (!weight) return "its weight is not a constant";
-  const auto isConstant = [](const Value* input) { return input->node()->kind() == prim::Constant; };
-  if (!std::ranges::all_of(layer->inputs().slice(2), isConstant))
-    return "its bias or geometry is not a constant";
-  if (weight->scalar_type() != at::kFloat || weight->layout() != at::kStrided) {
-    return "its weight is not a dense float32 tensor";
-  }
-  if (weight->dim() < 2 || weight->numel() == 0) return "its weight is a vector or is empty";
-  const auto bias = constantTensor(layer->input(2));
-  if (bias && (bias->dim() != 1 || bias->scalar_type() != at::kFloat))
-    return "its bias is not a float32 vector";
-  return nullptr;
-}
-
 namespace {
 
 void apply(Node* layer, const LayerChoice& choice, const Layer& described) {
@@ -56,13 +36,6 @@ void apply(Node* layer, const LayerChoice& choice, const Layer& described) {
     insertGains(layer, *choice.gain, described.weight.dim() - 2);
 }
 
-std::vector<Matrix> matricesOf(Node* node) {
-  if (hasRole(node, Role::Recurrent)) return recurrentMatrices(node);
-  if (hasRole(node, Role::Lookup))
-    return {{constantTensor(node->input(0)).value_or(at::Tensor()), std::nullopt}};
-  return {{constantTensor(node->input(1)).value_or(at::Tensor()), constantTensor(node->input(2))}};
-}
-
 // Returns the reason to note.
 std::string applyChoices(Node* node, c10::ArrayRef<LayerChoice> choices, const Layer& described) {
   const auto* refusal = std::ranges::find(choices, Scheme::Float, &LayerChoice::scheme);
@@ -75,26 +48,6 @@ std::string applyChoices(Node* node, c10::ArrayRef<LayerChoice> choices, const L
     apply(node, choices.front(), described);
   }
   return choices.front().reason;
-}
-
-bool hasOneReader(const Value* value) {
-  return std::ranges::count_if(value->uses(),
-                               [](const Use& use) { return !hasRole(use.user, Role::Query); }) == 1;
-}
-
-bool clampsAboutZero(Node* node) {
-  return hasRole(node, Role::Clamp) && boundsOf(node).min.value_or(0) <= 0 &&
-         boundsOf(node).max.value_or(0) >= 0;
-}
-
-// See Layer::producer.
-Node* exclusiveProducer(Node* layer) {
-  Node* source = layer;
-  do {
-    if (!hasOneReader(source->input(0))) return nullptr;
-    source = source->input(0)->node();
-  } while (clampsAboutZero(source));
-  return source->kind() == layer->kind() ? source : nullptr;
 }
 
 // Parameters for every observed use.

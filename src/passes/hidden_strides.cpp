@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "passes/op_table.h"
-#include "passes/shared_uses.h"
+#include "passes/written_tensors.h"
 
 namespace jitquant::passes {
 namespace {
@@ -21,14 +21,8 @@ bool ignoresStrides(Node* node) {
 bool passesStridesOn(Node* node) {
   if (const OpRecord* record = findRecord(node))
     return record->isView || record->layout == Layout::Elementwise || record->role == Role::Join;
-  static const std::unordered_set<Symbol> kinds{aten::cat,
-                                                aten::chunk,
-                                                aten::scaled_dot_product_attention,
-                                                aten::split,
-                                                aten::split_with_sizes,
-                                                aten::unbind,
-                                                prim::ListConstruct,
-                                                prim::ListUnpack};
+  static const std::unordered_set<Symbol> kinds{aten::cat, aten::scaled_dot_product_attention,
+                                                prim::ListConstruct, prim::ListUnpack};
   const c10::FunctionSchema* schema = node->maybeSchema();
   return kinds.contains(node->kind()) && (schema == nullptr || !schema->is_mutable());
 }

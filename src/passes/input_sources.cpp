@@ -1,5 +1,7 @@
 #include "passes/input_sources.h"
 
+#include <algorithm>
+
 #include "passes/annotations.h"
 #include "passes/op_table.h"
 
@@ -33,6 +35,16 @@ bool isProductOfTensors(Node* node) {
          !constantTensor(node->input(1));
 }
 
+bool hasOneReader(const Value* value) {
+  return std::ranges::count_if(value->uses(),
+                               [](const Use& use) { return !hasRole(use.user, Role::Query); }) == 1;
+}
+
+bool clampsAboutZero(Node* node) {
+  return hasRole(node, Role::Clamp) && boundsOf(node).min.value_or(0) <= 0 &&
+         boundsOf(node).max.value_or(0) >= 0;
+}
+
 }  // namespace
 
 const char* sourceOfInput(Node* layer) {
@@ -42,6 +54,15 @@ const char* sourceOfInput(Node* layer) {
   if (endsEpilogue(layer)) return "activation";
   if (isProductOfTensors(sourceOf(layer))) return "gate";
   return hasRole(sourceOf(layer), Role::Join) ? "cat" : "";
+}
+
+Node* exclusiveProducer(Node* layer) {
+  Node* source = layer;
+  do {
+    if (!hasOneReader(source->input(0))) return nullptr;
+    source = source->input(0)->node();
+  } while (clampsAboutZero(source));
+  return source->kind() == layer->kind() ? source : nullptr;
 }
 
 void insertGains(Node* layer, const at::Tensor& gains, int64_t spatialDims) {

@@ -8,6 +8,9 @@ namespace jitquant::passes {
 // See Layer::source.
 const char* sourceOfInput(Node* layer);
 
+// See Layer::producer. Null if there is none.
+Node* exclusiveProducer(Node* layer);
+
 // Multiplies each channel of a static convolution's input by its gain.
 void insertGains(Node* layer, const at::Tensor& gains, int64_t spatialDims);
 

@@ -10,7 +10,7 @@ bool isUnset(const Value* flag) { return flag->mustBeNone() || constantNumber(fl
 NamedValue forBothAxes(Graph& graph, Value* value) {
   if (value->mustBeNone()) return {IValue()};
   if (value->type()->kind() == c10::TypeKind::ListType) return {value};
-  return {graph.insertNode(graph.createList(value->type(), {value, value}))->output()};
+  return {insertList(graph, {value, value})};
 }
 
 }  // namespace

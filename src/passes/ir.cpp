@@ -71,6 +71,11 @@ bool isWholeSlice(const Node* node) {
          constantNumber(node->input(4)) == 1.0;
 }
 
+bool isDropout(const Node* node) {
+  return node->kind().is_aten() &&
+         std::string_view(node->kind().toUnqualString()).find("dropout") != std::string_view::npos;
+}
+
 std::string identityOf(const at::Tensor& tensor) {
   return c10::str(tensor.const_data_ptr(), tensor.sizes(), tensor.strides());
 }
@@ -102,6 +107,10 @@ Node* insertCall(Graph& graph, const std::string& op, const std::vector<NamedVal
   Node* call = node->input(0)->node();
   node->destroy();
   return call;
+}
+
+Value* insertList(Graph& graph, const std::vector<Value*>& elements) {
+  return graph.insertNode(graph.createList(elements.front()->type(), elements))->output();
 }
 
 Node* replaceNode(Node* node, const std::string& op, const std::vector<NamedValue>& arguments) {

@@ -30,6 +30,7 @@ inline std::vector<Node*> allNodes(const GraphPtr& graph) { return allNodes(grap
 
 inline bool is(const Node* node, const std::string& op) { return op == node->kind().toQualString(); }
 inline bool isTensor(const Value* value) { return value->type()->kind() == c10::TypeKind::TensorType; }
+inline Value* usedValue(const Use& use) { return use.user->input(use.offset); }
 
 std::optional<double> constantNumber(const Value* value);  // of an int, a float or a bool
 std::optional<at::Tensor> constantTensor(const Value* value);
@@ -44,6 +45,9 @@ bool isSizeOf(const Value* value, const Value* tensor, int64_t dim);
 
 // Whether `node` is a slice that keeps everything.
 bool isWholeSlice(const Node* node);
+
+// Whether `node` is one of the forms of dropout, whose inputs are (x, p, train).
+bool isDropout(const Node* node);
 
 // Equal for tensors that show the same memory in the same way.
 std::string identityOf(const at::Tensor& tensor);
@@ -62,6 +66,9 @@ Node* insertCall(Graph& graph, const std::string& op, const std::vector<NamedVal
 inline Value* insertOp(Graph& graph, const std::string& op, const std::vector<NamedValue>& arguments) {
   return insertCall(graph, op, arguments)->output();
 }
+
+// There must be at least one element.
+Value* insertList(Graph& graph, const std::vector<Value*>& elements);
 
 // Inserts `op` in the place of `node`, with its annotations and source range, and destroys `node`.
 Node* replaceNode(Node* node, const std::string& op, const std::vector<NamedValue>& arguments);

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "passes/passes.h"
-#include "passes/shared_uses.h"
+#include "passes/written_tensors.h"
 
 namespace jitquant::passes {
 namespace {

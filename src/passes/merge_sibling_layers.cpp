@@ -5,8 +5,8 @@
 
 #include "passes/hidden_strides.h"
 #include "passes/passes.h"
-#include "passes/shared_uses.h"
 #include "passes/stored_linears.h"
+#include "passes/written_tensors.h"
 
 namespace jitquant::passes {
 namespace {

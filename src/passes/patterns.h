@@ -34,6 +34,4 @@ struct Pattern {
 // In execution order. A layer counts if it is annotated with a scheme.
 std::vector<Pattern> matchPatterns(const GraphPtr& graph);
 
-inline Value* usedValue(const Use& use) { return use.user->input(use.offset); }
-
 }  // namespace jitquant::passes

@@ -7,8 +7,8 @@
 #include <numbers>
 
 #include "passes/passes.h"
-#include "passes/shared_uses.h"
 #include "passes/tensor_facts.h"
+#include "passes/written_tensors.h"
 
 namespace jitquant::passes {
 namespace {

@@ -59,10 +59,6 @@ std::vector<Matrix> sequenceMatrices(Node* node) {
   return matrices;
 }
 
-Value* insertList(Graph& graph, const std::vector<Value*>& elements) {
-  return graph.insertNode(graph.createList(elements.front()->type(), elements))->output();
-}
-
 // Biases are not rounded, so they stay the constants that they were.
 void replaceParameters(Node* node, const std::vector<Value*>& weights) {
   Graph& graph = *node->owningGraph();

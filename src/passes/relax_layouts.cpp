@@ -1,8 +1,8 @@
 #include "passes/hidden_strides.h"
 #include "passes/op_table.h"
 #include "passes/passes.h"
-#include "passes/shared_uses.h"
 #include "passes/tensor_facts.h"
+#include "passes/written_tensors.h"
 
 namespace jitquant::passes {
 

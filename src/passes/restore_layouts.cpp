@@ -7,7 +7,7 @@
 
 #include "passes/int8_values.h"
 #include "passes/passes.h"
-#include "passes/shared_uses.h"
+#include "passes/written_tensors.h"
 
 namespace jitquant::passes {
 namespace {

@@ -11,9 +11,7 @@ namespace {
 // Idle dropout returns its input itself, though its schema promises a new tensor.
 void removeIdleDropout(const GraphPtr& graph) {
   for (Node* node : allNodes(graph)) {
-    const std::string op = node->kind().toQualString();
-    if (!op.starts_with("aten::") || op.find("dropout") == std::string::npos) continue;
-    if (node->outputs().size() != 1) continue;
+    if (!isDropout(node) || node->outputs().size() != 1) continue;
     if (constantNumber(node->input(2)) == 0.0 || constantNumber(node->input(1)) == 0.0) {
       node->output()->replaceAllUsesWith(node->input(0));
       node->destroy();

@@ -11,7 +11,7 @@
 #include "passes/op_table.h"
 #include "passes/passes.h"
 #include "passes/script.h"
-#include "passes/shared_uses.h"
+#include "passes/written_tensors.h"
 
 namespace jitquant::passes {
 namespace {
@@ -111,7 +111,7 @@ class Region {
     std::unordered_map<Value*, size_t> usesInside;
     std::vector<Use> reached{{reader, 0}};
     for (size_t i = 0; i < reached.size(); ++i) {
-      Value* value = reached[i].user->input(reached[i].offset);
+      Value* value = usedValue(reached[i]);
       Node* node = value->node();
       if (++usesInside[value] != value->uses().size() || !canMove(node)) continue;
       const size_t operands = rowOperands(node);
@@ -120,9 +120,8 @@ class Region {
     }
     std::ranges::reverse(nodes_);
     const std::unordered_set<const Node*> inside(nodes_.begin(), nodes_.end());
-    std::ranges::copy_if(reached, std::back_inserter(entries_), [&](const Use& use) {
-      return !inside.contains(use.user->input(use.offset)->node());
-    });
+    std::ranges::copy_if(reached, std::back_inserter(entries_),
+                         [&](const Use& use) { return !inside.contains(usedValue(use)->node()); });
   }
 
   const std::vector<Node*>& nodes() const { return nodes_; }
@@ -133,7 +132,7 @@ class Region {
     std::vector<std::vector<Node*>> attentions;
     Value* rank = graph.insertConstant(0);
     for (const Use& use : entries_) {
-      Value* value = use.user->input(use.offset);
+      Value* value = usedValue(use);
       auto& nodes = attentions.emplace_back(attentionBehind(value));
       if (!std::ranges::all_of(nodes, [&](Node* node) { return canMove(node); })) nodes.clear();
       rank = nodes.empty() ? cutScript().insert(graph, "widest", {rank, value}).front()
@@ -143,7 +142,7 @@ class Region {
     std::unordered_map<Value*, Value*> cuts;
     for (size_t i = 0; i < entries_.size(); ++i) {
       if (!attentions[i].empty()) cutQueries(attentions[i], dim, cut);
-      const auto [entry, isNew] = cuts.try_emplace(entries_[i].user->input(entries_[i].offset));
+      const auto [entry, isNew] = cuts.try_emplace(usedValue(entries_[i]));
       if (isNew)
         entry->second = cutScript().insert(graph, "cut", {entry->first, dim, cut.start, cut.end}).front();
       entries_[i].user->replaceInput(entries_[i].offset, entry->second);
@@ -171,9 +170,7 @@ class Region {
       attention->replaceInput(
           3, cutScript().insert(graph, "cut", {attention->input(3), results[2], cut.start, cut.end}).front());
     }
-    reshape->replaceInput(
-        1,
-        graph.insertNode(graph.createList(c10::IntType::get(), {shape[0], results[1], shape[2]}))->output());
+    reshape->replaceInput(1, insertList(graph, {shape[0], results[1], shape[2]}));
     for (Node* node : nodes) node->moveBefore(reader_);
   }
 

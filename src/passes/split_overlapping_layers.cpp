@@ -30,8 +30,7 @@ void split(const StoredLinear& layer, const std::set<int64_t>& boundaries) {
     const Matrix piece{rowsOf(layer.weight), layer.bias ? std::optional(rowsOf(*layer.bias)) : std::nullopt};
     pieces.push_back(insertLinearLike(layer.node, piece)->output());
   }
-  Value* list = graph.insertNode(graph.createList(c10::TensorType::get(), pieces))->output();
-  layer.node->output()->replaceAllUsesWith(insertOp(graph, "aten::cat", {list, -1}));
+  layer.node->output()->replaceAllUsesWith(insertOp(graph, "aten::cat", {insertList(graph, pieces), -1}));
   layer.node->destroy();
 }
 

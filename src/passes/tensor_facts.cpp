@@ -4,7 +4,7 @@
 
 #include "passes/annotations.h"
 #include "passes/op_table.h"
-#include "passes/shared_uses.h"
+#include "passes/written_tensors.h"
 
 namespace jitquant::passes {
 namespace {
@@ -13,12 +13,13 @@ bool isAmong(const Node* node, std::initializer_list<Symbol> kinds) {
   return std::ranges::count(kinds, node->kind()) > 0;
 }
 
-// The tensor that a prim::ListUnpack takes the pieces of, or null.
+// The tensor that a prim::ListUnpack takes the pieces of, if they have its rank. Otherwise null.
 Value* splitTensor(Node* node) {
   if (node->kind() != prim::ListUnpack || node->input()->uses().size() != 1) return nullptr;
   Node* split = node->input()->node();
-  const bool splits = isAmong(split, {aten::chunk, aten::split, aten::split_with_sizes});
-  return splits && isTensor(split->input(0)) ? split->input(0) : nullptr;
+  const OpRecord* record = findRecord(split);
+  return record != nullptr && record->splits && record->layout == Layout::Preserved ? split->input(0)
+                                                                                    : nullptr;
 }
 
 bool hasQuantizedWeight(Node* layer) {

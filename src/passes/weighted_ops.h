@@ -1,4 +1,4 @@
-// The weights of recurrent ops and lookups, as chooseSchemes reads and replaces them.
+// The weights of layers, recurrent ops and lookups, as chooseSchemes reads and replaces them.
 #pragma once
 
 #include "passes/policy.h"
@@ -20,7 +20,8 @@ const char* obstacle(Node* layer);
 const char* recurrentObstacle(Node* node);
 const char* lookupObstacle(Node* node);
 
-// In the order of jitquant's recurrent operators.
+// Of an op without an obstacle. Those of a recurrent op are in the order of jitquant's operators.
+std::vector<Matrix> matricesOf(Node* node);
 std::vector<Matrix> recurrentMatrices(Node* node);
 
 // These set the op's scheme, and route its weights through prepack and unpack.

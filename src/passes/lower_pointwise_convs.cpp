@@ -1,6 +1,4 @@
 // A dynamic convolution is pointwise, so it is a linear layer over the channels of each pixel.
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
-
 #include "passes/passes.h"
 #include "passes/patterns.h"
 
@@ -24,25 +22,6 @@ void lowerPointwiseConvs(const GraphPtr& graph) {
     Value* images = insertOp(*graph, "aten::movedim", {result, -1, channelDim});
     result->replaceAllUsesAfterNodeWith(images->node(), images);
   }
-}
-
-void fuseGates(const GraphPtr& graph) {
-  for (Node* layer : allNodes(graph)) {
-    if (!is(layer, "jitquant::linear_dynamic") || !layer->namedInput("residual")->mustBeNone()) continue;
-    Node* move = layer->input(0)->node();
-    if (move->kind() != aten::movedim || soleUser(move->output()) != layer ||
-        constantNumber(move->input(2)) != -1.0)
-      continue;
-    Node* product = move->input(0)->node();
-    if (product->kind() != aten::mul || !hasRole(product, Role::Follower) ||
-        soleUser(product->output()) != move || mayWriteBetween(product, layer))
-      continue;
-    std::vector<NamedValue> arguments{product->input(0), product->input(1), move->input(1)};
-    appendInputs(arguments, layer, 1);
-    arguments.pop_back();
-    replaceNode(layer, "jitquant::linear_gated", arguments);
-  }
-  torch::jit::EliminateDeadCode(graph);
 }
 
 }  // namespace jitquant::passes
