@@ -94,6 +94,8 @@ Order mergeOrders(at::IntArrayRef first, at::IntArrayRef second) {
 }
 
 at::Tensor restoreLayout(const at::Tensor& x, at::IntArrayRef order) {
+  TORCH_CHECK_VALUE(x.is_cpu() && x.layout() == at::kStrided,
+                    "jitquant::restore_layout: x must be a dense tensor on the CPU");
   Order dims = completed(order, x.dim());
   for (int64_t& dim : dims) dim += x.dim();
   return withDimOrder(x, dims);

@@ -1,7 +1,5 @@
 #include "ops/layout.h"
 
-#include <torch/library.h>
-
 #include <algorithm>
 #include <numeric>
 #include <optional>
@@ -88,13 +86,6 @@ bool tryTranspose(const at::Tensor& x, const at::Tensor& output) {
 }  // namespace
 
 at::Tensor withDimOrder(const at::Tensor& x, at::IntArrayRef order) {
-  at::DimVector dims(x.dim());
-  std::iota(dims.begin(), dims.end(), 0);
-  TORCH_CHECK_VALUE(std::ranges::is_permutation(order, dims),
-                    "jitquant::with_dim_order: order must list each of x's ", x.dim(),
-                    " dimensions once, but it is ", order);
-  TORCH_CHECK_VALUE(x.is_cpu() && x.layout() == at::kStrided,
-                    "jitquant::with_dim_order: x must be a dense tensor on the CPU");
   const at::DimVector strides = stridesInOrder(x.sizes(), order);
   const at::Tensor result = laidOutAs(x, strides);
   return result.strides() == at::IntArrayRef(strides) ? result : result.as_strided(x.sizes(), strides);
@@ -127,10 +118,6 @@ at::Tensor laidOutAs(const at::Tensor& x, at::IntArrayRef strides) {
   at::Tensor output = emptyStrided(x.sizes(), strides, x.scalar_type());
   if (!tryTranspose(x, output)) output.copy_(x.detach());
   return output;
-}
-
-TORCH_LIBRARY_FRAGMENT(jitquant, m) {
-  m.def("with_dim_order(Tensor(a) x, int[] order) -> Tensor(a)", &withDimOrder);
 }
 
 }  // namespace jitquant::ops

@@ -2,6 +2,7 @@
 
 #include "ops/active_isa.h"
 #include "ops/arguments.h"
+#include "ops/float_rows.h"
 #include "ops/parallel.h"
 #include "ops/quantize.h"
 #include "ops/scratch.h"
@@ -15,10 +16,7 @@ Operand::Operand(const char* op, const char* name, const at::Tensor& tensor, dou
   if (isQuantized()) checkTensor(op, name, tensor, {at::kByte});
 }
 
-bool Operand::suitsKernels() const {
-  return isQuantized() || (tensor.scalar_type() == at::kFloat && tensor.is_cpu() &&
-                           tensor.layout() == at::kStrided && !tensor.is_nested());
-}
+bool Operand::suitsKernels() const { return isQuantized() || isCpuTensorOf(tensor, at::kFloat); }
 
 at::Tensor Operand::real() const {
   return isQuantized() ? dequantizeTensor(tensor, scale, zeroPoint) : tensor.detach();

@@ -103,9 +103,9 @@ def test_relu_clamps_at_the_zero_point(q, zero_point):
     st.sampled_from([torch.uint8, torch.float32, torch.float64]),
     st.data(),
 )
-def test_with_dim_order_gives_the_strides_of_a_fresh_tensor(shape, dtype, data):
+def test_restore_layout_gives_the_strides_of_a_fresh_tensor(shape, dtype, data):
     x, order = data.draw(tensors(shape, dtype)), data.draw(st.permutations(range(len(shape))))
-    actual = ops.with_dim_order(x, order)
+    actual = ops.restore_layout(x, [dim - x.dim() for dim in order])
     assert torch.equal(actual, x)
     assert actual.stride() == torch.empty_permuted(shape, order).stride()
     assert (actual.data_ptr() == x.data_ptr()) == x.permute(order).is_contiguous()
@@ -113,13 +113,13 @@ def test_with_dim_order_gives_the_strides_of_a_fresh_tensor(shape, dtype, data):
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
 @pytest.mark.parametrize("shape", [(2, 70, 41, 43), (3, 1000, 7, 7), (2, 3, 200, 201)])
-def test_with_dim_order_transposes_large_tensors(shape, dtype):
+def test_restore_layout_transposes_large_tensors(shape, dtype):
     x = torch.randint(0, 256, shape).to(dtype)
-    channels_last = ops.with_dim_order(x, [0, 2, 3, 1])
+    channels_last = ops.restore_layout(x, [-4, -2, -1, -3])
     assert torch.equal(channels_last, x)
-    assert torch.equal(ops.with_dim_order(channels_last, [0, 1, 2, 3]), x)
+    assert torch.equal(ops.restore_layout(channels_last, []), x)
 
 
-def test_with_dim_order_needs_a_permutation():
-    with pytest.raises(ValueError, match="each of x's 2 dimensions once"):
-        ops.with_dim_order(torch.zeros(2, 3), [0, 0])
+def test_restore_layout_needs_distinct_dimensions():
+    with pytest.raises(ValueError, match="distinct negative dimensions of a tensor of rank 2"):
+        ops.restore_layout(torch.zeros(2, 3), [-1, -1])
