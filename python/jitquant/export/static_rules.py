@@ -1,6 +1,7 @@
 """The decomposition of each static operator. See docs/operators.md for what they mean."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -80,17 +81,24 @@ def _cat(t: Target, op: str, tensors: Value, scales: Value, zero_points: Value, 
     return Epilogue.taken_from(others).apply(t, t.aten.cat(parts, others["dim"]))
 
 
-@rule("add", "add_scaled", "sub", "mul")
-def _binary(t: Target, op: str, **arguments: Any) -> Value:
-    (a, _), (b, _) = (_operand(t, arguments, name) for name in "ab")
+def _followers() -> Iterator[str]:
+    """The operators that are an op of torch's with that name, between operands and an epilogue."""
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("jitquant::"):
+            op = name.removeprefix("jitquant::")
+            last = [x.name for x in getattr(torch.ops.jitquant, op).default._schema.arguments[-4:]]
+            if last == ["scale", "zero_point", "min", "max"] and hasattr(torch.ops.aten, op):
+                yield op
+
+
+@rule(*_followers(), "add_scaled")
+def _follower(t: Target, op: str, **arguments: Any) -> Value:
+    names = [name for name in arguments if name == "q" or f"{name}_scale" in arguments]
+    operands = [_operand(t, arguments, name)[0] for name in names]
     epilogue = Epilogue.taken_from(arguments)
-    return epilogue.apply(t, t.call(f"aten::{op.removesuffix('_scaled')}", a, b, **arguments))
-
-
-@rule(*(f"{kind}avg_pool{n}d" for kind in ("", "adaptive_") for n in DIMS), "mean", "upsample_bilinear2d")
-def _resample(t: Target, op: str, **arguments: Any) -> Value:
-    x, _ = _operand(t, arguments, "q" if "q" in arguments else "x")
-    return Epilogue.taken_from(arguments).apply(t, t.call(f"aten::{op}", x, *arguments.values()))
+    keywords = {"alpha": arguments.pop("alpha")} if "alpha" in arguments else {}
+    y = t.call(f"aten::{op.removesuffix('_scaled')}", *operands, *arguments.values(), **keywords)
+    return epilogue.apply(t, y)
 
 
 @rule("batch_norm", "group_norm", "instance_norm")
