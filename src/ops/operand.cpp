@@ -27,16 +27,14 @@ kernels::RealValues Operand::valuesIn(const at::Tensor& dense) const {
   return {dense.const_data_ptr<float>()};
 }
 
-void transformChannels(const char* op, const Pixels& x, const float* factors, const float* offsets,
-                       const kernels::Epilogue& epilogue) {
+void forEachChannelRun(const Pixels& x, const float* factors, const float* offsets,
+                       c10::function_ref<void(const ChannelRun&)> body) {
   if (x.channels == 0) return;
   // The factors are repeated over a run of pixels, so that few channels still fill the vectors.
   constexpr int64_t kRunLength = 2048;
   const int64_t run = std::min(x.pixels, std::max<int64_t>(kRunLength / x.channels, 1));
-  const auto affine = JITQUANT_DISPATCH(activeIsa(), kernels::affine);
   parallelRanges(x.images * x.pixels, 2 * kElementCost * x.channels, 1, [&](Range range) {
     const Scratch<float> runFactors(run * x.channels), runOffsets(run * x.channels);
-    bool finite = true;
     for (int64_t pixel = range.begin; pixel < range.end;) {
       const int64_t image = pixel / x.pixels, end = std::min(range.end, (image + 1) * x.pixels);
       for (int64_t i = 0; i < run; ++i) {
@@ -45,11 +43,18 @@ void transformChannels(const char* op, const Pixels& x, const float* factors, co
           std::copy_n(offsets + image * x.channels, x.channels, runOffsets.data() + i * x.channels);
       }
       for (; pixel < end; pixel = std::min(pixel + run, end)) {
-        finite &= affine(x.values.from(pixel * x.channels), {runFactors.data()},
-                         offsets ? runOffsets.data() : nullptr, std::min(run, end - pixel) * x.channels,
-                         epilogue, pixel * x.channels);
+        body({x.values.from(pixel * x.channels), runFactors.data(), offsets ? runOffsets.data() : nullptr,
+              pixel * x.channels, std::min(run, end - pixel) * x.channels});
       }
     }
+  });
+}
+
+void transformChannels(const char* op, const Pixels& x, const float* factors, const float* offsets,
+                       const kernels::Epilogue& epilogue) {
+  const auto affine = JITQUANT_DISPATCH(activeIsa(), kernels::affine);
+  forEachChannelRun(x, factors, offsets, [&](const ChannelRun& run) {
+    const bool finite = affine(run.input, {run.factors}, run.offsets, run.count, epilogue, run.start);
     checkFinite(op, "the result", finite || !epilogue.bytes);
   });
 }

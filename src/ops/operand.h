@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
 
 #include "kernels/affine.h"
 
@@ -33,7 +34,20 @@ struct Pixels {
   int64_t channels;
 };
 
-// Passes x * factor + offset through the epilogue. Both are [images][channels], and offsets are optional.
+// `count` values from element `start` on, with the factor and any offset of each.
+struct ChannelRun {
+  kernels::RealValues input;
+  const float* factors;
+  const float* offsets;
+  int64_t start, count;
+};
+
+// Calls `body` in parallel until x is covered. Factors and offsets are [images][channels], and offsets are
+// optional.
+void forEachChannelRun(const Pixels& x, const float* factors, const float* offsets,
+                       c10::function_ref<void(const ChannelRun&)> body);
+
+// Passes x * factor + offset through the epilogue.
 void transformChannels(const char* op, const Pixels& x, const float* factors, const float* offsets,
                        const kernels::Epilogue& epilogue);
 

@@ -14,6 +14,8 @@ namespace jitquant::ops {
 
 // Of reading, converting and writing one element.
 inline constexpr int64_t kElementCost = 16;
+// Of moving one byte as it is.
+inline constexpr int64_t kCopyCost = kElementCost / 4;
 
 struct Range {
   int64_t begin = 0;

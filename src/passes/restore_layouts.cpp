@@ -52,7 +52,7 @@ class LayoutTracker {
     if (!isOnKernel && !orders_.contains(input)) return std::nullopt;
     switch (record.layout) {
       case Layout::Preserved:
-        return orders_.at(input);
+        return orders_.contains(input) ? orders_.at(input) : Order{dimsOf(input), false};
       case Layout::MemoryFormat:
         return hasChannelsLastWeight(node) ? channelsLastOrder(node) : memoryFormatOrder(input);
       case Layout::RowFormat:

@@ -46,6 +46,12 @@ def resize(**options):
     return lambda x: F.interpolate(x, **options)
 
 
+def prelu(slopes):
+    module = nn.PReLU(slopes)
+    module.weight.data = torch.linspace(-0.3, 0.6, slopes)
+    return module
+
+
 CASES = [
     case("relu6", nn.ReLU6(), FUSED),
     case("silu", nn.SiLU(inplace=True), FUSED),
@@ -82,7 +88,9 @@ CASES = [
         "instance_norm", nn.Sequential(nn.InstanceNorm2d(CHANNELS, affine=True), nn.ReLU()), ["instance_norm"]
     ),
     case("layer_norm", lambda x: F.layer_norm(x.permute(0, 2, 3, 1), [CHANNELS]).permute(0, 3, 1, 2), FLOAT),
-    case("prelu", nn.PReLU(CHANNELS), FLOAT),
+    case("prelu", prelu(CHANNELS), ["prelu"]),
+    case("prelu_one_slope", prelu(1), ["prelu"], dims=1),
+    case("prelu_then_pool", nn.Sequential(prelu(CHANNELS), nn.MaxPool2d(2)), ["prelu", "max_pool2d"]),
     *(case(f"nearest{d}d", resize(scale_factor=2), f"upsample_nearest{d}d", dims=d) for d in CONVS),
     case("bilinear", resize(scale_factor=1.5, mode="bilinear"), "upsample_bilinear2d"),
     case("bilinear_corners", resize(size=(9, 4), mode="bilinear", align_corners=True), "upsample_bilinear2d"),
@@ -178,6 +186,15 @@ def test_scripted_upsampling_stays_in_int8(options):
     converted = reloaded(jitquant.convert_jit(calibrated(model, x)))
     assert_agrees(model(x), converted(x), min_db=30)
     assert float_convs(converted) == [False, True]
+
+
+@torch.no_grad()
+def test_a_kernel_that_starts_the_model_leaves_the_strides_of_float():
+    model, x = nn.Sequential(prelu(4), conv()).eval(), torch.randn(8, 4, 6, 6)
+    converted = jitquant.convert_jit(calibrated(model, x))
+    assert "jitquant::prelu" in ops(converted)
+    for batch in (x, channels_last(x), x.mT):
+        assert_agrees(model(batch), converted(batch), min_db=30)
 
 
 @torch.no_grad()

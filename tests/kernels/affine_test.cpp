@@ -4,6 +4,7 @@
 
 #include "kernels/epilogue_tester.h"
 #include "kernels/isa_test.h"
+#include "kernels/prelu.h"
 #include "kernels/table.h"
 #include "kernels/upsample.h"
 
@@ -84,6 +85,23 @@ TEST_P(Affine, SumsEachChannel) {
         square += (input[i] - input[c]) * (input[i] - input[c]);
       }
       ASSERT_EQ(std::tuple(first[c], sums[c], squares[c]), std::tuple(input[c], sum, square));
+    }
+  }
+}
+
+JITQUANT_ISA_SUITE(Prelu);
+
+TEST_P(Prelu, CoversEveryLengthAndForm) {
+  std::mt19937 random;
+  for (const int count : lengths()) {
+    const Reals input(count, count % 3 == 0, random);
+    const GuardedBuffer<float> slopes(count, random, -9, 9, 0.125F);
+    const EpilogueTester epilogue(count % 2 ? Output::bytes : Output::floats, count + 1, random);
+    ASSERT_TRUE(JITQUANT_DISPATCH(isa(), prelu)(input.values(), slopes.data(), count, epilogue, 1));
+    ASSERT_TRUE(epilogue.isUntouched(0));
+    for (int i = 0; i < count; ++i) {
+      const float real = input[i] > 0 ? input[i] : input[i] * slopes[i];
+      ASSERT_TRUE(epilogue.holds(i + 1, std::fma(real, epilogue.inverseScale, epilogue.zeroPoint)));
     }
   }
 }
