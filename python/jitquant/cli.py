@@ -19,7 +19,7 @@ from .export import MIN_SQNR_DB, TARGETS, export_for_mobile, operators_path
 from .files import atomic_path
 from .presentation import Presentable
 from .timing import latencies_ms
-from .torchscript import ScriptModule, load, save
+from .torchscript import ScriptModule, line_of_cause, load, save
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 DATA = click.Path(exists=True, path_type=Path)
@@ -252,12 +252,11 @@ def export(
 
 
 def _one_line(error: Exception) -> str:
-    """TorchScript puts a traceback first and the cause last. Other errors start with the cause."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-    if "TorchScript interpreter" not in lines[0]:
-        return lines[0]
+    line, is_from_model = line_of_cause(error)
+    if not is_from_model:
+        return line
     advice = ". Floats in DATA become float32, so save the model after .float()"
-    return f"the model failed on these inputs: {lines[-1]}{advice if 'double' in lines[-1].lower() else ''}"
+    return f"the model failed on these inputs: {line}{advice if 'double' in line.lower() else ''}"
 
 
 def main() -> None:

@@ -3,14 +3,12 @@
 After SiLU, hardswish or a gate, channels differ in range a hundredfold and have long tails.
 """
 
-import dataclasses
-
 import torch
 from torch import Tensor
 
 from . import _C
-from .equalization import with_input_gains
 from .fitting import MIN_ROWS, Rounding, Trials
+from .gains import FREE_SHARE, RoundingWithGains, levels_about
 from .scales import MIN_SCALE, range_params
 
 # A channel that passes its calibrated range saturates. How far it may go shows in the ratio between its
@@ -20,26 +18,9 @@ QUANTILE = 0.9
 MAX_GAIN = 64
 # A quiet channel may lie mostly below zero, where the tensor as a whole needs few levels.
 ZERO_POINTS = (16, 32, 64, 96, 128)
-# The share to which gains must cut the layer's squared error: if the layer before applies them at no
-# cost, and if they take a pass over a float tensor.
-FREE_SHARE = 0.6
+# The share to which gains must cut the layer's squared error if they take a pass over a float tensor.
 PAID_SHARE = 0.2
 MAX_IMAGE_CHANNELS = 4
-
-
-@dataclasses.dataclass(frozen=True)
-class RoundingWithGains(Rounding):
-    """Static, after each channel is multiplied by its `gain`."""
-
-    columns: int = 0  # in a row of the sample
-
-    def of_input(self, rows: Tensor) -> Tensor:
-        assert self.gain is not None
-        return super().of_input(rows * self.gain.repeat_interleave(rows.size(1) // len(self.gain)))
-
-    def matching(self, matrix: Tensor) -> Tensor:
-        assert self.gain is not None
-        return with_input_gains(matrix, matrix.new_empty(0, self.columns), self.gain)[0]
 
 
 def may_be_dynamic(layer: _C.Layer) -> bool:
@@ -62,7 +43,7 @@ def _reach(extremes: Tensor) -> Tensor:
 
 
 def _with_zero_point(reach: Tensor, zero_point: int, columns: int) -> Rounding:
-    steps = (reach / torch.tensor([[max(zero_point, 1)], [max(255 - zero_point, 1)]])).amax(0)
+    steps = (reach / levels_about(zero_point)).amax(0)
     scale = steps.max().clamp_min(MIN_SCALE)
     # Nothing is known of a channel that was always zero.
     gains = (scale / steps.where(steps > 0, scale)).clamp(1, MAX_GAIN)

@@ -4,11 +4,11 @@ The first layer's weights grow by a gain per channel, so that quiet channels use
 levels, and the second layer's shrink by it.
 """
 
-import torch
 from torch import Tensor
 
 from . import _C
 from .fitting import Rounding, Trials
+from .gains import FREE_SHARE, levels_about, with_input_gains
 
 # A channel that exceeds its calibrated range saturates, which costs far more than rounding does, and
 # a sample cannot show it. So each channel keeps this much room above its greatest value,
@@ -16,21 +16,11 @@ HEADROOM = 1.5
 # times this power of the ratio between its greatest values in the two halves of the data.
 DOUBT = 4
 MAX_GAIN = 16
-# For the same reason, gains must cut the layer's squared error to this share.
-REQUIRED_SHARE = 0.6
-
-
-def with_input_gains(matrix: Tensor, rows: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:
-    """The weight and the sample of a layer whose input channels have grown by `gains`."""
-    per_column = gains.repeat_interleave(rows.size(1) // len(gains))
-    per_group = per_column.view(-1, 1, matrix.size(1))
-    return (matrix.unflatten(0, (len(per_group), -1)) / per_group).flatten(0, 1), rows * per_column
 
 
 def choose_gains(matrix: Tensor, rows: Tensor, extremes: Tensor, params: _C.QParams) -> Tensor | None:
     """Gains for the input channels of a layer, if any are worth having. `extremes` are `ChannelRanges`."""
-    levels = torch.tensor([params.zero_point, 255 - params.zero_point]).clamp_min(1)
-    lesser, greater = (extremes / (levels[:, None] * params.scale)).amax(1).aminmax(dim=0)
+    lesser, greater = (extremes / (levels_about(params.zero_point) * params.scale)).amax(1).aminmax(dim=0)
     room = (1 / (HEADROOM * greater * (greater / lesser) ** DOUBT)).nan_to_num(1).clamp(1, MAX_GAIN)
     if room.max() == 1:
         return None
@@ -39,4 +29,4 @@ def choose_gains(matrix: Tensor, rows: Tensor, extremes: Tensor, params: _C.QPar
         (Trials(*with_input_gains(matrix, rows, g)).error(Rounding(params)), g) for g in (room, room.sqrt())
     ]
     error, gains = min(trials, key=lambda trial: trial[0])
-    return gains if error < REQUIRED_SHARE * Trials(matrix, rows).error(Rounding(params)) else None
+    return gains if error < FREE_SHARE * Trials(matrix, rows).error(Rounding(params)) else None

@@ -11,6 +11,7 @@ from .api import prepare_jit
 from .batches import Call
 from .fidelity import decibels, energy
 from .fitting import multiply
+from .gains import amplified
 from .inspection import ConvertedLayer
 from .qconfig import default_qconfig
 from .sample import sampled_rows, sampled_tiles
@@ -44,7 +45,7 @@ def _product(layer: ConvertedLayer, rows: Tensor) -> Tensor:
 
 def _simulated(layer: ConvertedLayer, rows: Tensor) -> Tensor:
     if (gains := layer.gains("input")) is not None:
-        rows = rows * gains.repeat_interleave(rows.size(1) // len(gains))
+        rows = amplified(rows, gains)
     result = _product(layer, rows - layer.details.get("input_shift", 0))
     return result if (gains := layer.gains("output")) is None else result / gains
 

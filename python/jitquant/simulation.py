@@ -11,8 +11,7 @@ from .fake_quantize import FakeQuantize, FakeQuantizeWithBackward
 from .observers import LayerSettings, Prototypes
 from .qconfig import RECURRENT_OPS, TABLE_OPS, QConfig, QConfigMap
 from .scales import MIN_SCALE
-from .schemes import FP16_MAX
-from .weights import greatest_level
+from .weights import FP16_MAX, greatest_level
 
 # These round as their observers say, so ours can stand in for them.
 _TORCH_QUANTIZERS = (

@@ -3,27 +3,22 @@
 import itertools
 from collections.abc import Hashable
 
-from torch import Tensor
-
 from . import _C
 from .qconfig import TABLE_OPS
-from .schemes import FP16_MAX, choose_layers
+from .schemes import choose_layers
+from .weights import identity, round_to_fp16
 
 # The smallest tables, such as those of positions, stay float while they make up this share of the weights.
 FLOAT_SHARE = 0.01
 
 
-def _identity(tensor: Tensor) -> Hashable:
-    return tensor.data_ptr(), tensor.shape, tensor.stride()
-
-
 def _sharing_key(layer: _C.Layer) -> Hashable:
-    return _identity(layer.weight), layer.observer.is_fp16, layer.observer.embedding_bits
+    return identity(layer.weight), layer.observer.is_fp16, layer.observer.embedding_bits
 
 
 def _small_tables(layers: list[_C.Layer], tables: list[_C.Layer]) -> set[Hashable]:
-    budget = FLOAT_SHARE * sum({_identity(x.weight): x.weight.numel() for x in layers}.values())
-    sizes = {_identity(x.weight): x.weight.numel() for x in tables}
+    budget = FLOAT_SHARE * sum({identity(x.weight): x.weight.numel() for x in layers}.values())
+    sizes = {identity(x.weight): x.weight.numel() for x in tables}
     ascending = sorted(sizes, key=sizes.__getitem__)
     totals = itertools.accumulate(sizes[table] for table in ascending)
     return {table for table, total in zip(ascending, totals, strict=True) if total <= budget}
@@ -34,7 +29,7 @@ def table_choice(table: _C.Layer, is_small: bool) -> _C.LayerChoice:
     if not table.weight.isfinite().all():
         return _C.LayerChoice(_C.Scheme.FLOAT, "its weight holds NaN or inf")
     if settings.is_fp16:
-        return _C.LayerChoice(_C.Scheme.FP16, weight=table.weight.clamp(-FP16_MAX, FP16_MAX).half())
+        return _C.LayerChoice(_C.Scheme.FP16, weight=round_to_fp16(table.weight))
     if is_small and settings.embedding_bits == 8 and not settings.embeddings_only:
         return _C.LayerChoice(_C.Scheme.FLOAT, "it is too small a part of the model to be worth rounding")
     return _C.LayerChoice(_C.Scheme.DYNAMIC, weight=table.weight, bits=settings.embedding_bits)
@@ -53,5 +48,5 @@ def choose_layers_and_tables(layers: list[_C.Layer], equalize: bool = True) -> l
     small = _small_tables(layers, tables)
     for table in tables:
         if _sharing_key(table) not in shared:
-            shared[_sharing_key(table)] = table_choice(table, _identity(table.weight) in small)
+            shared[_sharing_key(table)] = table_choice(table, identity(table.weight) in small)
     return choices + [shared[_sharing_key(table)] for table in tables]

@@ -53,6 +53,13 @@ def method(module: ScriptModule, name: str = "forward") -> Any:
     return module._c._get_method(name)
 
 
+def line_of_cause(error: Exception) -> tuple[str, bool]:
+    """With whether a running model raised it: the interpreter puts a traceback first and the cause last."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    is_from_model = "TorchScript interpreter" in lines[0]
+    return lines[-1 if is_from_model else 0], is_from_model
+
+
 def wrap(compiled: Any, into: ScriptModule | None = None) -> ScriptModule:
     """Give a C++ module a Python face: a new one, or that of `into`."""
     module: ScriptModule = _recursive.wrap_cpp_module(compiled)

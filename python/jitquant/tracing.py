@@ -12,7 +12,7 @@ from torch.jit._trace import TracerWarning
 
 from .batches import Call, Signature, copied, run_all, tensors_in
 from .fidelity import difference
-from .torchscript import ScriptModule, trace
+from .torchscript import ScriptModule, line_of_cause, trace
 
 # Each check runs both models, so only this many shapes get one, and this many batches whatever their shape.
 MAX_SHAPES, MAX_SUSPECT_BATCHES = 8, 4
@@ -22,9 +22,8 @@ Arguments = dict[Any, Any]
 
 
 def cause(error: Exception) -> str:
-    """In a few words. The interpreter puts a traceback first, and the tracer prints whole tensors."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-    line = lines[-1] if "TorchScript interpreter" in lines[0] else lines[0]
+    """In a few words. The tracer prints whole tensors."""
+    line, _ = line_of_cause(error)
     return textwrap.shorten(line.partition("tensor(")[0], 160, placeholder="...").rstrip(".:")
 
 

@@ -1,5 +1,6 @@
-"""Rounding of weight matrices to integers. A matrix has one row for each output channel."""
+"""Rounding of weight matrices. A matrix has one row for each output channel."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ BLOCK = 256
 PANEL = 16
 # Shrinks the correlations, so that the rounding does not fit the sample's noise.
 DAMPING = 0.05
+FP16_MAX = torch.finfo(torch.float16).max
 
 
 class QuantizedWeight(NamedTuple):
@@ -27,6 +29,15 @@ class QuantizedWeight(NamedTuple):
 
     def dequantize(self) -> Tensor:
         return self.values.float().sub_(self.zero_points[:, None]).mul_(self.scales[:, None])
+
+
+def identity(tensor: Tensor) -> Hashable:
+    """Equal for tensors that show the same memory in the same way."""
+    return tensor.data_ptr(), tensor.shape, tensor.stride()
+
+
+def round_to_fp16(weight: Tensor) -> Tensor:
+    return weight.clamp(-FP16_MAX, FP16_MAX).half()
 
 
 def greatest_level(bits: int) -> int:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..fitting import ROTATION_BLOCK
+from ..weights import FP16_MAX
 from .epilogues import activated
 from .graphs import Value
 from .packed import Table, Weight
@@ -91,8 +92,7 @@ def _linear_gated(t: Target, op: str, x: Value, gate: Value, dim: int, **layer: 
 
 @rule("round_to_fp16")
 def _round_to_fp16(t: Target, op: str, x: Value) -> Value:
-    largest = torch.finfo(torch.float16).max
-    return t.aten.to(t.aten.to(t.aten.clamp(x, -largest, largest), torch.float16), torch.float32)
+    return t.aten.to(t.aten.to(t.aten.clamp(x, -FP16_MAX, FP16_MAX), torch.float16), torch.float32)
 
 
 @rule("attention")
