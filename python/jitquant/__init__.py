@@ -13,11 +13,11 @@ from .api import (
     quantize_dynamic_jit,
     quantize_jit,
 )
-from .comparison import Comparison, compare
 from .distributed import synchronize
 from .export import ExportReport, export_for_mobile
-from .fake_quantize import FakeQuantize, FakeQuantizeWithBackward
 from .one_call import AccuracyError, quantize
+from .qat.fake_quantize import FakeQuantize, FakeQuantizeWithBackward
+from .qat.switches import enable_fake_quant, enable_observers, freeze_batch_norm
 from .qconfig import (
     QConfig,
     default_dynamic_qconfig,
@@ -29,8 +29,8 @@ from .qconfig import (
     per_channel_dynamic_qconfig,
     quantized_gradient_qat_qconfig,
 )
-from .reporting import Report, report
-from .switches import enable_fake_quant, enable_observers, freeze_batch_norm
+from .reports.comparison import Comparison, compare
+from .reports.reporting import Report, report
 from .torchscript import load, save, script, trace
 
 __all__ = [

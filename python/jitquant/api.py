@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 
-from . import _C, trained
-from .observers import ObserverFactory
+from . import _C
+from .numerics.scales import activation_params
+from .post_training.observers import ObserverFactory
+from .post_training.schemes import merge_key
+from .post_training.tables import choose_layers_and_tables
+from .qat import trained
+from .qat.simulation import QuantizerFactory
 from .qconfig import QConfigMap
-from .scales import activation_params
-from .schemes import merge_key
-from .simulation import QuantizerFactory
-from .tables import choose_layers_and_tables
 from .torchscript import ScriptModule, wrap
 
 QConfigDict = Mapping[str, Any]

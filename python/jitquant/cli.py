@@ -11,14 +11,15 @@ from typing import Any
 import click
 import torch
 
-from . import comparison, one_call, qconfig, reporting
+from . import one_call, qconfig
 from .api import isa
-from .batches import Call, Signature, calls
-from .datafiles import read_batches
 from .export import MIN_SQNR_DB, TARGETS, export_for_mobile, operators_path
 from .files import atomic_path
-from .presentation import Presentable
-from .timing import latencies_ms
+from .intake.batches import Call, Signature, calls
+from .intake.datafiles import read_batches
+from .reports import comparison, reporting
+from .reports.presentation import Presentable
+from .reports.timing import latencies_ms
 from .torchscript import ScriptModule, line_of_cause, load, save
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -8,9 +8,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .observers import doubled
+from .post_training.observers import doubled
+from .qat.trained import is_trainable
 from .torchscript import ScriptModule
-from .trained import is_trainable
 
 # Gives, for attributes of a scripted module, each one's values on all ranks in their order.
 Gather = Callable[..., list[list[Any]]]

@@ -14,12 +14,12 @@ from torch import nn
 
 from . import _C
 from .api import QConfigDict, convert_with, prepare_dynamic_jit, prepare_jit
-from .batches import Call, calls, run_all
-from .compiling import compiled
 from .fidelity import Fidelity
+from .intake.batches import Call, calls, run_all
+from .intake.compiling import compiled
+from .post_training.schemes import higher_precision
+from .post_training.tables import choose_layers_and_tables
 from .qconfig import default_qconfig
-from .schemes import higher_precision
-from .tables import choose_layers_and_tables
 from .torchscript import ScriptModule
 
 # Below this a model counts as collapsed: its error is a quarter of its signal.

@@ -6,7 +6,7 @@ from torch import nn
 
 import jitquant
 from agreement import STATIC, calibrated, conv, quantized, saved, sqnr_db
-from jitquant import scales, weights
+from jitquant.numerics import scales, weights
 
 
 def methods(model):

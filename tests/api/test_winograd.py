@@ -15,7 +15,7 @@ from agreement import (
     reloaded,
     sqnr_db,
 )
-from jitquant import winograd
+from jitquant.numerics import winograd
 
 DEFAULT = {"": jitquant.default_qconfig}
 

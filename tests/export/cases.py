@@ -25,7 +25,7 @@ def debug_family(name):
     build, qconfigs = FAMILIES[name]
     model, x = build()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jitquant.winograd, "NOISE_BUDGET", 1e9)
+        patch.setattr(jitquant.numerics.winograd, "NOISE_BUDGET", 1e9)
         return quantized(model, x, qconfigs=qconfigs, debug=True), (x,)
 
 

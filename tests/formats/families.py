@@ -109,7 +109,7 @@ def load(path):
 
 
 def save_missing():
-    jitquant.winograd.NOISE_BUDGET = 1e9  # random weights would not earn that form
+    jitquant.numerics.winograd.NOISE_BUDGET = 1e9  # random weights would not earn that form
     for name, (build, qconfigs) in FAMILIES.items():
         path = FOLDER / f"v{VERSION}" / f"{name}.pt"
         if not path.exists():

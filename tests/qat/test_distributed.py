@@ -90,7 +90,7 @@ def folder(tmp_path_factory):
 
 
 def packed_states(model):
-    layers = jitquant.inspection.converted_layers(model)
+    layers = jitquant.reports.inspection.converted_layers(model)
     states = [packed.__getstate__() for layer in layers for packed in layer.packed.values()]
     return [x for x in torch.utils._pytree.tree_leaves(states) if isinstance(x, torch.Tensor)]
 

@@ -181,7 +181,7 @@ def test_weights_have_the_levels_of_their_bits(bits, is_trained):
     )
     model = (jitquant.prepare_qat_jit if is_trained else jitquant.prepare_jit)(layer, {"": qconfig})
     model(x)
-    (packed,) = jitquant.inspection.converted_layers(jitquant.convert_jit(model))[0].packed.values()
+    (packed,) = jitquant.reports.inspection.converted_layers(jitquant.convert_jit(model))[0].packed.values()
     leaves = torch.utils._pytree.tree_leaves(packed.__getstate__())
     (levels,) = (x for x in leaves if isinstance(x, torch.Tensor) and x.shape == (8, 32))
     assert levels.abs().max() == 2 ** (bits - 1) - 1

@@ -8,11 +8,11 @@ from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
-from ..batches import Call, calls, run_all, tensors_in
 from ..fidelity import Fidelity
 from ..files import atomic_path
-from ..inspection import converted_layers
-from ..reporting import labels
+from ..intake.batches import Call, calls, run_all, tensors_in
+from ..reports.inspection import converted_layers
+from ..reports.reporting import labels
 from ..torchscript import ScriptModule, method, optimized_execution, wrap
 from . import lite, pte, stock
 from .report import Change, Check, ExportReport

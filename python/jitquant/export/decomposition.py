@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .. import _C
-from ..inspection import PACKED_PREFIX, Node, all_nodes, arguments
+from ..reports.inspection import PACKED_PREFIX, Node, all_nodes, arguments
 from . import dynamic_rules, static_rules  # noqa: F401  (they fill RULES)
 from .graphs import Value, elements, graphs_of, is_constant, replace
 from .packed import Weight, unpacked

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..fitting import ROTATION_BLOCK
-from ..weights import FP16_MAX
+from ..numerics.fitting import ROTATION_BLOCK
+from ..numerics.weights import FP16_MAX
 from .epilogues import activated
 from .graphs import Value
 from .packed import Table, Weight

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..inspection import Node, arguments
+from ..reports.inspection import Node, arguments
 
 Value = Any  # torch._C.Value
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..weights import symmetric_scales
-from ..winograd import plain_kernel
+from ..numerics.weights import symmetric_scales
+from ..numerics.winograd import plain_kernel
 
 
 class Geometry(NamedTuple):

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from ..presentation import Bars, Presentable, Table
+from ..reports.presentation import Bars, Presentable, Table
 
 
 @dataclasses.dataclass

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..scales import range_params
-from ..winograd import plain_kernel
+from ..numerics.scales import range_params
+from ..numerics.winograd import plain_kernel
 from .epilogues import Epilogue, activated, input_limits
 from .graphs import Value, elements
 from .packed import Weight

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..inspection import Node, all_nodes, arguments
+from ..reports.inspection import Node, all_nodes, arguments
 from ..torchscript import ScriptModule
 from . import lite
 from .cleanup import clean_up

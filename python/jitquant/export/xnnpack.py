@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..inspection import Node, arguments
+from ..reports.inspection import Node, arguments
 from .cleanup import clean_up
 from .graphs import Namespace, Value, is_constant, replace
 from .packed import Weight

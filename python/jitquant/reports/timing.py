@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from .batches import Call
+from ..intake.batches import Call
+from ..torchscript import ScriptModule, method
 from .inspection import packed_users
-from .torchscript import ScriptModule, method
 
 # TorchScript profiles a method's first calls, and then optimizes it.
 WARM_UP_CALLS = 3

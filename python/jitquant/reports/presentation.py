@@ -8,7 +8,7 @@ import math
 import os
 from typing import Any, NamedTuple
 
-from .files import atomic_path
+from ..files import atomic_path
 
 
 class Table(NamedTuple):
@@ -74,7 +74,9 @@ class Presentable(abc.ABC):
     def _render(self, whole_page: bool) -> str:
         import jinja2
 
-        source = importlib.resources.files("jitquant").joinpath("page.html").read_text(encoding="utf-8")
+        source = (
+            importlib.resources.files("jitquant.reports").joinpath("page.html").read_text(encoding="utf-8")
+        )
         plots = [plot for plot in self._plots() if plot.shown()]
         return jinja2.Template(source, autoescape=True).render(
             title=self._title(), tables=self._tables(), plots=plots, whole_page=whole_page

@@ -6,7 +6,7 @@ levels, and the second layer's shrink by it.
 
 from torch import Tensor
 
-from . import _C
+from .. import _C
 from .fitting import Rounding, Trials
 from .gains import FREE_SHARE, levels_about, with_input_gains
 

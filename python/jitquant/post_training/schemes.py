@@ -4,9 +4,10 @@ import collections
 import warnings
 from collections.abc import Hashable
 
-from . import _C, winograd
+from .. import _C
+from ..numerics import winograd
+from ..numerics.weights import identity, round_to_fp16
 from .int8_layer import NEVER_REACHED, Int8Layer
-from .weights import identity, round_to_fp16
 
 
 def why_float(layer: _C.Layer) -> str | None:

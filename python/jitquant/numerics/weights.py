@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import _C
+from .. import _C
 from .scales import MIN_SCALE
 
 # Rounding errors are made up for within blocks of this many columns. The sample is several times

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _C
-from .fitting import Rounding
-from .torchscript import ScriptModule, method
+from .. import _C
+from ..numerics.fitting import Rounding
+from ..torchscript import ScriptModule, method
 
 Node = Any  # torch._C.Node, whose stubs lack most of its methods
 PACKED_PREFIX = "_packed_weight_"

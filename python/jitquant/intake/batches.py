@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import DataLoader
 
-from .torchscript import ScriptModule, method
+from ..torchscript import ScriptModule, method
 
 LABEL_KEYS = ("label", "labels")
 MIN_ROWS_TO_SPLIT = 4

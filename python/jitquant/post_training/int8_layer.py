@@ -5,13 +5,14 @@ import math
 
 from torch import Tensor
 
-from . import _C, winograd
-from .conv_inputs import may_be_dynamic, static_rounding
-from .equalization import choose_gains
-from .fitting import MIN_ROWS, Fit, Rounding, Trials, dynamic_roundings, fit
-from .gains import with_input_gains
+from .. import _C
+from ..numerics import winograd
+from ..numerics.conv_inputs import may_be_dynamic, static_rounding
+from ..numerics.equalization import choose_gains
+from ..numerics.fitting import MIN_ROWS, Fit, Rounding, Trials, dynamic_roundings, fit
+from ..numerics.gains import with_input_gains
+from ..numerics.weights import as_matrix, round_as_observed, round_to_nearest, shaped_like
 from .sample import sampled_rows, sampled_tiles
-from .weights import as_matrix, round_as_observed, round_to_nearest, shaped_like
 
 NEVER_REACHED = "calibration never reached it"
 

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
+from ..fidelity import difference
+from ..torchscript import ScriptModule, method, script
 from .batches import Call, copied, run_all
-from .fidelity import difference
-from .torchscript import ScriptModule, method, script
 from .tracing import Trace, cause
 
 

@@ -10,9 +10,9 @@ from typing import Any
 from torch import nn
 from torch.jit._trace import TracerWarning
 
+from ..fidelity import difference
+from ..torchscript import ScriptModule, line_of_cause, trace
 from .batches import Call, Signature, copied, run_all, tensors_in
-from .fidelity import difference
-from .torchscript import ScriptModule, line_of_cause, trace
 
 # Each check runs both models, so only this many shapes get one, and this many batches whatever their shape.
 MAX_SHAPES, MAX_SUSPECT_BATCHES = 8, 4

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _C
+from .. import _C
 
 MIN_SCALE = _C.MIN_SCALE
 range_params = _C.range_params

@@ -6,19 +6,19 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from . import _C
-from .api import prepare_jit
-from .batches import Call
-from .fidelity import decibels, energy
-from .fitting import multiply
-from .gains import amplified
+from .. import _C
+from ..api import prepare_jit
+from ..fidelity import decibels, energy
+from ..intake.batches import Call
+from ..numerics.fitting import multiply
+from ..numerics.gains import amplified
+from ..numerics.scales import activation_params
+from ..numerics.weights import QuantizedWeight
+from ..numerics.winograd import convolve_tiles
+from ..post_training.sample import sampled_rows, sampled_tiles
+from ..qconfig import default_qconfig
+from ..torchscript import ScriptModule
 from .inspection import ConvertedLayer
-from .qconfig import default_qconfig
-from .sample import sampled_rows, sampled_tiles
-from .scales import activation_params
-from .torchscript import ScriptModule
-from .weights import QuantizedWeight
-from .winograd import convolve_tiles
 
 
 def _unpacked(layer: ConvertedLayer) -> tuple[Tensor, Tensor | None]:

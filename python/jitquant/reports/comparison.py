@@ -12,16 +12,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from .batches import Call, calls, run_all
-from .compiling import compiled
-from .fidelity import Fidelity
+from ..fidelity import Fidelity
+from ..intake.batches import Call, calls, run_all
+from ..intake.compiling import compiled
+from ..intake.tracing import cause
+from ..torchscript import ScriptModule, save
 from .inspection import ConvertedLayer, converted_layers
 from .layer_errors import LayerErrors
 from .presentation import Bars, Presentable, Table
 from .reporting import labels, rows_of
 from .timing import latencies_ms, weight_latencies_ms
-from .torchscript import ScriptModule, save
-from .tracing import cause
 
 
 @dataclasses.dataclass

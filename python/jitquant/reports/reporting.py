@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .api import isa
+from ..api import isa
+from ..torchscript import ScriptModule
 from .inspection import ConvertedLayer, converted_layers
 from .presentation import Bars, Presentable, Table
-from .torchscript import ScriptModule
 
 
 def labels(layers: Sequence[Any]) -> list[str]:

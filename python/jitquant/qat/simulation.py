@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.ao.quantization import fake_quantize as torch_quantizers
 
+from ..numerics.scales import MIN_SCALE
+from ..numerics.weights import FP16_MAX, greatest_level
+from ..post_training.observers import LayerSettings, Prototypes
+from ..qconfig import RECURRENT_OPS, TABLE_OPS, QConfig, QConfigMap
 from .fake_quantize import FakeQuantize, FakeQuantizeWithBackward
-from .observers import LayerSettings, Prototypes
-from .qconfig import RECURRENT_OPS, TABLE_OPS, QConfig, QConfigMap
-from .scales import MIN_SCALE
-from .weights import FP16_MAX, greatest_level
 
 # These round as their observers say, so ours can stand in for them.
 _TORCH_QUANTIZERS = (

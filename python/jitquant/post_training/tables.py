@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Hashable
 
-from . import _C
-from .qconfig import TABLE_OPS
+from .. import _C
+from ..numerics.weights import identity, round_to_fp16
+from ..qconfig import TABLE_OPS
 from .schemes import choose_layers
-from .weights import identity, round_to_fp16
 
 # The smallest tables, such as those of positions, stay float while they make up this share of the weights.
 FLOAT_SHARE = 0.01

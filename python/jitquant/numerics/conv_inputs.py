@@ -6,7 +6,7 @@ After SiLU, hardswish or a gate, channels differ in range a hundredfold and have
 import torch
 from torch import Tensor
 
-from . import _C
+from .. import _C
 from .fitting import MIN_ROWS, Rounding, Trials
 from .gains import FREE_SHARE, RoundingWithGains, levels_about
 from .scales import MIN_SCALE, range_params

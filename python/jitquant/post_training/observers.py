@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .qconfig import QConfig, QConfigMap
+from ..numerics.scales import MIN_SCALE
+from ..numerics.winograd import suits
+from ..qconfig import QConfig, QConfigMap
+from ..torchscript import script
 from .sample import RowSample
-from .scales import MIN_SCALE
-from .torchscript import script
-from .winograd import suits
 
 HISTOGRAM_BINS = 2048
 

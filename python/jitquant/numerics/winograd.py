@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import _C
-from .fidelity import energy
+from .. import _C
+from ..fidelity import energy
 from .fitting import TRIAL_ROWS, Fit, Rounding, round_for_sample
 from .weights import QuantizedWeight, round_to_nearest
 

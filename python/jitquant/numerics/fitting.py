@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from . import _C
-from .fidelity import energy
+from .. import _C
+from ..fidelity import energy
 from .weights import QuantizedWeight, round_to_nearest, round_with_feedback
 
 ROTATION_BLOCK = _C.ROTATION_BLOCK

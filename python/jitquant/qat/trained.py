@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from . import _C
-from .qconfig import TABLE_OPS
-from .schemes import fp16_choice, sharing_key, why_float
-from .tables import table_choice
-from .torchscript import ScriptModule, wrap
-from .weights import as_matrix, round_with_params, shaped_like
+from .. import _C
+from ..numerics.weights import as_matrix, round_with_params, shaped_like
+from ..post_training.schemes import fp16_choice, sharing_key, why_float
+from ..post_training.tables import table_choice
+from ..qconfig import TABLE_OPS
+from ..torchscript import ScriptModule, wrap
 
 _DETAILS = json.dumps({"methods": ["training"]})
 

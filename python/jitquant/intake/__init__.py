@@ -1,0 +1,1 @@
+"""What users hand over: modules that may need compiling, batches and files of data."""

@@ -1,0 +1,1 @@
+"""The arithmetic of rounding, and the methods that lower its error."""

@@ -1,0 +1,1 @@
+"""Observers, and the choice of each layer's scheme and weight from what they saw."""

@@ -1,0 +1,1 @@
+"""Quantization-aware training: fake quantizers, their place in a model, and its conversion."""

@@ -1,0 +1,1 @@
+"""Reading, measuring and showing a converted model."""
