@@ -106,6 +106,12 @@ def sequence(layer, qconfig=DYNAMIC, shape=(3, 2, 8)):
     return converted(layer, torch.randn(shape), qconfig=qconfig, trace=True)
 
 
+def pruned(layer):
+    for parameter in layer.parameters():
+        parameter.data[1] = 0
+    return sequence(layer)
+
+
 MODELS = {
     **{name: lambda name=name: saved_family(name) for name in FAMILIES},
     **{f"debug_{name}": lambda name=name: debug_family(name) for name in FAMILIES},
@@ -113,6 +119,8 @@ MODELS = {
     "uneven": lambda: uneven(jitquant.default_qconfig),
     "uneven_static": lambda: uneven(STATIC),
     "dead_channel": dead_channel,
+    "pruned_linear": lambda: pruned(nn.Linear(8, 8)),
+    "pruned_lstm": lambda: pruned(nn.LSTM(8, 8)),
     "asymmetric": asymmetric,
     "scripted_nearest": lambda: images(conv(), nn.Upsample(scale_factor=2), conv(), nn.Upsample(size=(9, 5))),
     "pool_of_one_pixel": lambda: images(conv(), nn.MaxPool2d(1, 2), conv()),

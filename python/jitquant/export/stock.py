@@ -26,6 +26,8 @@ _ON_LEVELS = "contiguous flatten narrow permute relu reshape select slice squeez
 ON_LEVELS = {f"aten::{name}" for name in _ON_LEVELS.split()}
 # QNNPACK's limits on the ratio between the scales of an operand and of the sum.
 SUM_RATIOS = 2.0**-14, 2.0**8
+# QNNPACK fails unless a weight's scale times that of a dynamic input, at least 2**-14, is a normal float.
+MIN_DYNAMIC_SCALE = 2.0**-100
 
 
 @contextlib.contextmanager
@@ -46,6 +48,12 @@ def _qnnpack() -> Iterator[None]:
 def _quantized_tensor(weight: Weight) -> torch.Tensor:
     scales, zero_points = weight.channel_params()
     return torch._make_per_channel_quantized_tensor(weight.values, scales.double(), zero_points.long(), 0)
+
+
+def _dynamic_packed(weight: Weight, bias: torch.Tensor | None = None) -> Any:
+    """A row of zeros, as pruning or a tied padding row leaves, has the least scale of all."""
+    least = torch.full_like(weight.channel_params()[0], MIN_DYNAMIC_SCALE)
+    return torch.ops.quantized.linear_prepack(_quantized_tensor(weight.with_scales_at_least(least)), bias)
 
 
 def _is_plain_max_pool(node: Node) -> bool:
@@ -114,9 +122,7 @@ class StockTarget(Target):
     def dynamic_linear(self, x: Value, weight: Weight) -> Value:
         """QNNPACK gives the whole input one scale, so each row is first brought to the same size."""
         aten = self.aten
-        packed = self._attribute(
-            f"_stock{weight.name}", torch.ops.quantized.linear_prepack(_quantized_tensor(weight))
-        )
+        packed = self._attribute(f"_stock{weight.name}", _dynamic_packed(weight))
         peaks = aten.clamp_min(aten.amax(aten.abs(x), [-1], True), torch.finfo(torch.float32).tiny)
         # It also needs two dimensions.
         y = aten.squeeze(self.quantized.linear_dynamic(aten.unsqueeze(aten.div(x, peaks), 0), packed), 0)
@@ -136,7 +142,7 @@ class StockTarget(Target):
             biases = [
                 torch.zeros(len(x.values), dtype=torch.float32) if x.bias is None else x.bias for x in pair
             ]
-            packed = map(torch.ops.quantized.linear_prepack, map(_quantized_tensor, pair), biases)
+            packed = map(_dynamic_packed, pair, biases)
             cell = torch.ops.quantized.make_quantized_cell_params_dynamic(*packed, *biases)
             cells.append(self._attribute(f"_stock{pair[0].name}{pair[1].name}", cell))
         keywords = {"use_dynamic": True} if op == "lstm" else {}
