@@ -41,9 +41,14 @@ def script(obj: Any, *args: Any, **kwargs: Any) -> Any:
 @_without_deprecation_warning
 def save(m: Any, f: Any, _extra_files: dict[str, Any] | None = None) -> None:
     """Save a module, as `torch.jit.save` does. If that fails, an older file at the path stays as it was."""
+    if not isinstance(m, ScriptModule | _script.ScriptFunction):
+        raise TypeError(
+            f"only TorchScript can be saved, not a {type(m).__name__}. Pass the result of jitquant.quantize,"
+            " jitquant.script or jitquant.trace, and then the path."
+        )
     if isinstance(f, str | os.PathLike):
         with atomic_path(f) as temporary:
-            _serialization.save(m, temporary, _extra_files)
+            _serialization.save(m, str(temporary), _extra_files)
     else:
         _serialization.save(m, f, _extra_files)
 

@@ -31,3 +31,16 @@ def test_a_private_file_stays_private(tmp_path):
     jitquant.save(jitquant.script(nn.ReLU()), str(path))
     assert path.stat().st_mode & 0o777 == 0o600
     assert jitquant.load(path)(torch.tensor(-1.0)) == 0
+
+
+def test_an_eager_module_and_a_folder_are_refused(tmp_path):
+    with pytest.raises(TypeError, match=r"not a ReLU.*jitquant\.script"):
+        jitquant.save(nn.ReLU(), tmp_path / "model.pt")
+    with pytest.raises(IsADirectoryError, match="it is a folder"):
+        jitquant.save(jitquant.script(nn.ReLU()), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_function_is_saved(tmp_path):
+    jitquant.save(jitquant.trace(lambda x: x + 1, torch.zeros(1)), tmp_path / "function.pt")
+    assert jitquant.load(tmp_path / "function.pt")(torch.ones(1)) == 2
