@@ -117,3 +117,13 @@ def test_malformed_settings(x):
         jitquant.get_default_qconfig("cuda")
     with pytest.raises(ValueError, match="preserved_attrs names 'nothing'"):
         quantized(model, x, preserved_attrs=["nothing"])
+
+
+@pytest.mark.parametrize("role", ["weight", "activation"])
+def test_a_placeholder_where_int8_needs_scales(role):
+    from torch.ao import quantization as ao
+
+    observers = {"activation": ao.MinMaxObserver, "weight": ao.default_weight_observer}
+    observers[role] = ao.PlaceholderObserver.with_args(dtype=torch.qint8)
+    with pytest.raises(ValueError, match=f"'0' has PlaceholderObserver as its {role} observer"):
+        jitquant.prepare_jit(compiled(nn.Sequential(nn.Linear(4, 4))), {"": ao.QConfig(**observers)})

@@ -207,6 +207,17 @@ def _plain_observer(module: nn.Module) -> nn.Module:
     return getattr(module, "activation_post_process", module)
 
 
+def _refuse_placeholder(factory: Callable[[], nn.Module] | None, role: str, path: str) -> None:
+    """These only state a dtype, which is enough for fp16 layers, tables and dynamic inputs."""
+    name = type(_plain_observer(factory())).__name__ if factory else None
+    if name in ("PlaceholderObserver", "NoopObserver"):
+        raise ValueError(
+            f"the qconfig of {repr(path) if path else 'the model'} has {name} as its {role} observer, which"
+            " chooses no scales, but int8 needs them. Give another observer, or use default_qconfig,"
+            " float16_dynamic_qconfig or None."
+        )
+
+
 class Prototypes:
     """Copying a scripted module is far quicker than scripting another."""
 
@@ -232,9 +243,10 @@ class ObserverFactory:
     def layer(self, path: str, op: str, window: list[list[int]]) -> Any:
         if not (qconfig := self._qconfigs[path]):
             return None
-        observer = self._prototypes.copy(
-            (op, window, qconfig), lambda: LayerObserver(op, window, qconfig.for_op(op))
-        )
+        own = qconfig.for_op(op)
+        if own.dtype == torch.int8 and not own.embeddings_only:
+            _refuse_placeholder(own.weight, "weight", path)
+        observer = self._prototypes.copy((op, window, qconfig), lambda: LayerObserver(op, window, own))
         observer.setattr("path", path)
         return observer
 
@@ -248,6 +260,7 @@ class ObserverFactory:
     def activation(self, path: str) -> Any:
         qconfig = self._qconfigs[path]
         factory = qconfig.activation if qconfig else None
+        _refuse_placeholder(factory, "activation", path)
         return self._prototypes.copy(
             factory,
             lambda: DelegatingObserver(_plain_observer(factory())) if factory else RangeObserver(),
