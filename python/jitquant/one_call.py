@@ -160,6 +160,15 @@ def _target(fidelity: Fidelity, min_sqnr_db: float | None) -> Target:
     return Target(min_sqnr_db)
 
 
+def _warn_if_all_float(converted: ScriptModule) -> None:
+    layers = converted._jitquant_layers
+    if all(layer["scheme"] == "float" for layer in layers):
+        first_of_reason = {x["reason"]: x["path"] or x["op"] for x in reversed(layers)}
+        reasons = "; ".join(f"{name!r}: {reason}" for reason, name in reversed(first_of_reason.items()))
+        none = "the model calls no linear, convolution, recurrent or embedding layer"
+        warnings.warn(f"no layer was quantized ({reasons or none}).", stacklevel=4)
+
+
 @torch.no_grad()
 def quantize(
     model: nn.Module,
@@ -192,7 +201,9 @@ def quantize(
         if min_sqnr_db is not None:
             raise ValueError("min_sqnr_db needs batches to measure on")
         original, _ = compiled(model, iter([]))
-        return convert_with(prepare_dynamic_jit(original, qconfigs), choose_layers_and_tables)
+        result = convert_with(prepare_dynamic_jit(original, qconfigs), choose_layers_and_tables)
+        _warn_if_all_float(result)
+        return result
 
     original, batch_calls = compiled(model, calls(model, batches))
     total = operator.length_hint(batches) or None
@@ -220,4 +231,5 @@ def quantize(
     result = search.convert(raised)
     if shortfall and all(layer["scheme"] == "float" for layer in result._jitquant_layers):
         raise shortfall
+    _warn_if_all_float(result)
     return result

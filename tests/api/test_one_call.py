@@ -263,3 +263,17 @@ def test_an_embedding_keeps_its_max_norm():
     unseen = torch.arange(25, 50).view(5, 5)
     actual, expected = quantized(unseen), model(unseen)
     assert (actual - expected).norm() < 0.03 * expected.norm()
+
+
+@pytest.mark.parametrize(
+    ("make", "batches", "why"),
+    [
+        (lambda: mlp().double(), [torch.eye(16, dtype=torch.float64)], "is not a dense float32 tensor"),
+        (lambda: nn.Sequential(conv()), None, "'0': only static int8 covers convolutions"),
+        (nn.ReLU, None, "calls no linear"),
+    ],
+)
+def test_a_model_with_no_quantized_layer_is_explained(make, batches, why):
+    with pytest.warns(UserWarning, match=f"no layer was quantized.*{why}") as caught:
+        jitquant.quantize(make().eval(), batches)
+    assert [warning.filename for warning in caught] == [__file__]
