@@ -127,3 +127,11 @@ def test_a_placeholder_where_int8_needs_scales(role):
     observers[role] = ao.PlaceholderObserver.with_args(dtype=torch.qint8)
     with pytest.raises(ValueError, match=f"'0' has PlaceholderObserver as its {role} observer"):
         jitquant.prepare_jit(compiled(nn.Sequential(nn.Linear(4, 4))), {"": ao.QConfig(**observers)})
+
+
+def test_a_module_from_torch_export():
+    x = torch.randn(4, 4)
+    exported = torch.export.export(nn.Linear(4, 4).eval(), (x,)).module()
+    for model in (exported, nn.Sequential(exported)):
+        with pytest.raises(ValueError, match=r"comes from torch\.export"):
+            jitquant.quantize(model, [x])

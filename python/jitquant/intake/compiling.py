@@ -40,6 +40,12 @@ def _scripted(model: nn.Module, example: Call | None) -> ScriptModule:
     return scripted
 
 
+def _is_from_torch_export(model: nn.Module) -> bool:
+    """Such a module says that it is training, whatever mode it was exported in."""
+    kinds = (kind for part in model.modules() for kind in type(part).__mro__)
+    return any(kind.__module__.startswith("torch.export.") for kind in kinds)
+
+
 def compiled(model: nn.Module, batch_calls: Iterator[Call]) -> tuple[ScriptModule, Iterator[Call]]:
     """The ScriptModule, and the calls as it takes them. A trace is checked as they are drawn.
 
@@ -47,6 +53,10 @@ def compiled(model: nn.Module, batch_calls: Iterator[Call]) -> tuple[ScriptModul
     """
     if isinstance(model, ScriptModule):
         return model, batch_calls
+    if model.training and _is_from_torch_export(model):
+        raise ValueError(
+            "the model comes from torch.export, which jitquant does not read. Pass the original module."
+        )
     if model.training:
         raise ValueError("the model is in training mode. Call .eval() on the model first.")
     example = next(batch_calls, None)
