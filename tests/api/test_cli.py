@@ -52,7 +52,7 @@ def test_export_writes_a_checked_file(ops, data, run):
     assert report["check"]["is_exact"] if ops == "jitquant" else report["check"]["sqnr_db"] > 30
     assert torch._C._load_for_lite_interpreter("m.ptl", None).forward(data).shape == (64, 4)
     assert "m.ptl.ops.yaml" in run(f"export int8.pt -o m.ptl --ops {ops} --shape 2,16 --shape 2,32")
-    assert "not run" in run(f"export int8.pt -o m.ptl --ops {ops}")
+    assert "not checked" in run(f"export int8.pt -o m.ptl --ops {ops}")
 
 
 def test_export_names_mistakes(data, run):

@@ -42,8 +42,13 @@ def test_the_list_has_the_operators_that_ours_call(small, tmp_path):
 
 def test_without_examples_the_report_says_that_nothing_ran(small, tmp_path):
     report = jitquant.export_for_mobile(small[0], tmp_path / "m.ptl")
-    assert report.check is None and "not run" in repr(report)
+    assert report.check is None and "not checked" in repr(report)
     assert report.bytes == (tmp_path / "m.ptl").stat().st_size
+
+
+def test_empty_results_do_not_count_as_a_check(small, tmp_path):
+    model, x = small
+    assert jitquant.export_for_mobile(model, tmp_path / "m.ptl", "stock", x[:0]).check is None
 
 
 class Counting(Parts):
@@ -95,8 +100,12 @@ def test_mistakes_are_named(small, tmp_path):
         ((model, tmp_path / "m.pte", "executorch"), "needs example_inputs"),
         ((compiled(nn.Linear(8, 4)), tmp_path / "m.ptl"), "not quantized by jitquant"),
         ((quantized(hooked, x), tmp_path / "m.ptl"), "forward hooks"),
-        ((model, tmp_path / "nowhere" / "m.ptl"), "does not exist"),
+        ((model, tmp_path / "nowhere" / "m.ptl"), r"m\.ptl: the folder .* does not exist"),
+        ((model, tmp_path / "m.pte"), "suffix of another runtime"),
+        ((model, tmp_path / "m.ptl", "executorch", x), "suffix of another runtime"),
     ]:
         with pytest.raises((ValueError, FileNotFoundError), match=message):
             jitquant.export_for_mobile(*arguments)
+    with pytest.raises(ValueError, match="needs example inputs to measure on"):
+        jitquant.export_for_mobile(model, tmp_path / "m.ptl", min_sqnr_db=30)
     assert not list(tmp_path.iterdir())

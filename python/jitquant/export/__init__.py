@@ -50,12 +50,14 @@ def _results(model: ScriptModule, call: Call) -> list[Any]:
         return tree_leaves(run_all(wrap(lite.private_copy(model)), [call]))
 
 
-def _check(want: list[Any], got: list[Any], min_sqnr_db: float) -> Check:
+def _check(want: list[Any], got: list[Any], min_sqnr_db: float) -> Check | None:
     # An undefined tensor may have become an empty one.
     want, got = ([x for x in tensors_in(results) if x.numel()] for results in (want, got))
     wanted, given = ([(x.dtype, list(x.shape)) for x in results] for results in (want, got))
     if wanted != given:
         raise RuntimeError(f"the exported model gives {given} instead of {wanted}, so nothing was written")
+    if not want:
+        return None
     fidelity = Fidelity()
     fidelity.add(want, got)
     if fidelity.worst_db < min_sqnr_db:
@@ -94,6 +96,13 @@ def export_for_mobile(
         raise ValueError(f"ops must be one of {', '.join(map(repr, TARGETS))}, not {ops!r}")
     if math.isnan(min_sqnr_db):
         raise ValueError("min_sqnr_db must be a number of dB, not nan")
+    if example_inputs is None and min_sqnr_db != MIN_SQNR_DB:
+        raise ValueError("the least SQNR needs example inputs to measure on")
+    if Path(path).suffix == (".ptl" if ops == "executorch" else ".pte"):
+        raise ValueError(
+            f"{os.fspath(path)} has the suffix of another runtime than ops={ops!r} writes for."
+            " A .pte file is for 'executorch', and a .ptl file for 'jitquant' or 'stock'."
+        )
     layers = converted_layers(model)
     if model._c._get_forward_hooks() or model._c._get_forward_pre_hooks():
         raise ValueError(
@@ -103,7 +112,7 @@ def export_for_mobile(
     call = None if example_inputs is None else _positional(model, example_inputs)
     want = [] if call is None else _results(model, call)
 
-    with atomic_path(operators_path(path)) as listing, atomic_path(path) as file:
+    with atomic_path(path) as file, atomic_path(operators_path(path)) as listing:
         written = TARGETS[ops](model, file, None if call is None else call.copy().args)
         check = None if call is None else _check(want, tree_leaves(run_all(written.run, [call])), min_sqnr_db)
         listing.write_text("".join(f"- {name}\n" for name in written.operators) or "[]\n", encoding="utf-8")

@@ -40,7 +40,7 @@ class ExportReport(Presentable):
     bytes: int
     operators_path: str
     operators: list[str]
-    # None without example inputs.
+    # None without example inputs, or if they give no tensor that has elements.
     check: Check | None
     changes: list[Change]
 
@@ -48,7 +48,7 @@ class ExportReport(Presentable):
         return "Mobile export"
 
     def _tables(self) -> list[Table]:
-        check = str(self.check or "loaded, but not run: no example inputs")
+        check = str(self.check or "loaded, but not checked: no example outputs")
         summary = Table(
             self._title(),
             {"file": None, "ops": None, "MB": ".2f", "operator list": None, "check": None},
