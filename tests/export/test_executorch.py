@@ -15,7 +15,8 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning"),
 ]
 # Each takes seconds. JITQUANT_ALL_EXPORTS=1 runs the long form.
-NAMES = MODELS if os.environ.get("JITQUANT_ALL_EXPORTS") else ["attending", "bag_mean", "asymmetric"]
+QUICK = ["attending", "bag_mean", "asymmetric", "op_prelu_one_slope"]
+NAMES = MODELS if os.environ.get("JITQUANT_ALL_EXPORTS") else QUICK
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "lstm_packed"])

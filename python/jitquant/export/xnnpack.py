@@ -15,6 +15,16 @@ from .target import Bags, Grid, Held, Target
 INT8 = -128, 127, torch.int8
 # Modes of an embedding bag.
 MEAN, MAX = 1, 2
+# The backend takes any PReLU, and then fails unless its input has four dimensions.
+_PRELU_SOURCE = """
+def prelu(x, weight):
+    if x.dim() == 4:
+        y = torch.prelu(x, weight)
+    else:
+        slopes = weight.reshape([-1] + [1] * (x.dim() - 2)) if x.dim() > 0 else weight.sum()
+        y = x.clamp(min=0) + x.clamp(max=0) * slopes
+    return y
+"""
 
 
 class XnnpackTarget(Target):
@@ -87,6 +97,10 @@ class XnnpackTarget(Target):
             "aten::conv_transpose1d"
         ):
             self._widen(node)
+        for node in self.graph.findAllNodes("aten::prelu"):
+            self.graph.setInsertPoint(node)
+            body = torch._C.CompilationUnit(_PRELU_SOURCE).find_function("prelu").graph
+            replace(node, self.graph.insertGraph(body, list(node.inputs())))
         for node in self.graph.findAllNodes("aten::masked_fill"):
             if _is_guarded_nan_fill(node):
                 branch = node.owningBlock().owningNode()
