@@ -18,7 +18,9 @@ class CMakeBuild(build_ext):
         if torch is None:
             sys.exit("a build without isolation needs torch. Install it first.")
         # An editable install shares its objects with the Makefile, so that nothing is compiled twice.
-        folder = str(ROOT / "build" / f"torch-{torch.version.public}" if self.inplace else self.build_temp)
+        folder = str(
+            Path(ROOT / "build" if self.inplace else self.build_temp, f"torch-{torch.version.public}")
+        )
         definitions = {
             "Python_EXECUTABLE": sys.executable,
             "JITQUANT_TORCH_DIR": torch.folder,

@@ -251,31 +251,4 @@ JITQUANT_INLINE int blockRows(int64_t rows) {
   return static_cast<int>(roundUp(divideUp(rows, divideUp(rows, kMaxBlockRows)), 24));
 }
 
-// A plain matrix of activations. matrix.depth bytes must be readable in each row; those past the
-// layer's own depth may hold anything.
-struct DenseRows {
-  const uint8_t* data = nullptr;
-  int64_t stride = 0;
-  int64_t count = 0;
-  int32_t zeroPoint = 0;
-  const int32_t* zeroPoints = nullptr;  // one per row, for multiply<true>
-};
-
-template <bool kRowZeroPoints = false, class Store>
-void multiply(const DenseRows& rows, const PackedMatrix& matrix, int64_t columnBegin, int64_t columnEnd,
-              const Store& store) {
-  const uint8_t* starts[kMaxBlockRows];
-  const int step = blockRows(rows.count);
-  for (int64_t first = 0; first < rows.count; first += step) {
-    const RowBlock block{.starts = starts,
-                         .count = stepCount(rows.count - first, step),
-                         .firstRow = first,
-                         .segmentDepth = matrix.depth,
-                         .zeroPoint = rows.zeroPoint,
-                         .zeroPoints = kRowZeroPoints ? rows.zeroPoints + first : nullptr};
-    for (int r = 0; r < block.count; ++r) starts[r] = rows.data + (first + r) * rows.stride;
-    multiplyBlock<kRowZeroPoints>(block, matrix, columnBegin, columnEnd, store);
-  }
-}
-
 }  // namespace jitquant::kernels::JITQUANT_SET
