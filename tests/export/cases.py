@@ -75,6 +75,14 @@ class Broadcasting(Parts):
         return self.last(F.adaptive_avg_pool2d(y, 1) + F.max_pool2d(y, 2))
 
 
+class Branching(Parts):
+    def forward(self, x):
+        """`b` keeps a scale of its own."""
+        a = self.first(x)
+        b = self.second(a).relu()
+        return self.last(torch.cat([a, b, self.third(b)], 1))
+
+
 class Attending(Parts):
     def forward(self, x, mask):
         q, k, v = self.project(x).chunk(3, -1)
@@ -128,6 +136,7 @@ MODELS = {
     "slight_upsampling": lambda: images(conv(), nn.Upsample(scale_factor=1.2), conv(), trace=True),
     "reshaping": lambda: images(Reshaping(first=conv(), last=nn.Linear(36, 4))),
     "broadcasting": lambda: images(Broadcasting(first=conv(), last=conv()), trace=True),
+    "branching": lambda: images(Branching(first=conv(), second=conv(), third=conv(), last=conv(12, 4))),
     "attending": attending,
     "rotated_with_a_tail": lambda: converted(
         nn.Linear(150, 8),

@@ -112,7 +112,10 @@ def write(model: ScriptModule, path: Path, example: tuple[Any, ...] | None) -> W
     operators = {f"{x.name}.{x.overload}".rstrip(".") for x in plan.operators}
     if missing := operators - Runtime.get().operator_registry.operator_names:
         raise ValueError(f"the model uses {', '.join(sorted(missing))}, for which ExecuTorch has no kernel")
-    forward = Runtime.get().load_program(path).load_method("forward")
+    try:
+        forward = Runtime.get().load_program(path).load_method("forward")
+    except RuntimeError as error:
+        raise ValueError(f"ExecuTorch's runtime cannot load the model, as its log says: {error}") from error
 
     def run(*args: Any) -> Any:
         try:

@@ -33,6 +33,12 @@ class XnnpackTarget(Target):
         self.ops = Namespace(self.call, "quantized_decomposed")
 
     def quantize(self, x: Value, grid: Grid) -> Value:
+        node = x.node()
+        if node.kind() == "aten::cat" and (source := node.inputsAt(0).node()).kind() == "prim::ListConstruct":
+            parts = list(source.inputs())
+            # XNNPACK joins only int8 tensors that have the scale and zero point of the result.
+            if all(map(self.held, parts)):
+                x = self.aten.cat([self.rounded(part, grid) for part in parts], node.inputsAt(1))
         return self.ops.quantize_per_tensor(x, grid.scale, grid.zero_point - 128, *INT8)
 
     def dequantize(self, levels: Value, grid: Grid) -> Value:
