@@ -9,7 +9,7 @@ option(JITQUANT_BUILD_RUNTIME "Build the operators. Without them there are only 
 cmake_dependent_option(JITQUANT_BUILD_PASSES "Build the passes" ON JITQUANT_BUILD_RUNTIME OFF)
 cmake_dependent_option(JITQUANT_BUILD_PYTHON "Build the Python module" ON "JITQUANT_BUILD_PASSES;BUILD_SHARED_LIBS" OFF)
 option(JITQUANT_BUILD_TESTS "Build the GoogleTest suites" OFF)
-option(JITQUANT_UNITY_BUILD "Compile the passes in batches: quicker from scratch, slower after one edit" OFF)
+option(JITQUANT_UNITY_BUILD "Compile ops and passes in batches: quicker from scratch, slower after one edit" OFF)
 option(JITQUANT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

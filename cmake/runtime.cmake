@@ -4,7 +4,8 @@ file(GLOB_RECURSE op_sources CONFIGURE_DEPENDS src/ops/*.cpp)
 add_library(jitquant_ops OBJECT ${op_sources})
 target_link_libraries(jitquant_ops PRIVATE jitquant::torch)
 target_precompile_headers(jitquant_ops PRIVATE <ATen/core/Tensor.h> <torch/custom_class.h> <torch/library.h>)
-set_target_properties(jitquant_ops PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+set_target_properties(jitquant_ops PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+                      UNITY_BUILD ${JITQUANT_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 11 UNITY_BUILD_RELOCATABLE ON)
 
 # Where torch uses OpenMP, at::parallel_for is inline OpenMP code. It binds to the library that torch loads.
 file(STRINGS "${JITQUANT_TORCH_DIR}/include/ATen/Config.h" torch_uses_openmp REGEX "AT_PARALLEL_OPENMP 1")
@@ -12,6 +13,8 @@ if(torch_uses_openmp)
   set(openmp -fopenmp)
 endif()
 target_compile_options(jitquant_ops PRIVATE -fopenmp-simd ${openmp})
+# In a batch, g++ takes each source for a header, where types of unnamed namespaces would be a mistake.
+target_compile_options(jitquant_ops PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 add_library(jitquant_archive STATIC $<TARGET_OBJECTS:jitquant_ops>)
 set_target_properties(jitquant_archive PROPERTIES OUTPUT_NAME jitquant_runtime)

@@ -97,14 +97,15 @@ at::Tensor simulate(const at::Tensor& x, double xScale, int64_t xZeroPoint, cons
   return (bias ? result.add(bias->reshape({columns, 1, 1})) : result).contiguous(x.suggest_memory_format());
 }
 
-c10::intrusive_ptr<PackedConv> prepack(const at::Tensor& weight, const at::Tensor& scales,
-                                       const at::Tensor& zeroPoints, const std::optional<at::Tensor>& bias,
-                                       at::IntArrayRef padding) {
+c10::intrusive_ptr<PackedConv> prepackWinograd(const at::Tensor& weight, const at::Tensor& scales,
+                                               const at::Tensor& zeroPoints,
+                                               const std::optional<at::Tensor>& bias,
+                                               at::IntArrayRef padding) {
   return c10::make_intrusive<PackedConv>(PlainWeight{weight, scales, zeroPoints, bias},
                                          PackedConv::Winograd{padding});
 }
 
-UnpackedWeight unpack(const c10::intrusive_ptr<PackedConv>& weight) {
+UnpackedWeight unpackWinograd(const c10::intrusive_ptr<PackedConv>& weight) {
   TORCH_CHECK_TYPE(weight->isWinograd(), "jitquant::conv2d_winograd_unpack: weight was packed by ",
                    weight->geometry().prepackName());
   return weight->unpack().asTuple();
@@ -145,8 +146,9 @@ at::Tensor convolveWinograd(const LayerCall& call, const PackedConv& weight, con
 
 void defineWinogradOps(torch::Library& m) {
   m.def("conv2d_winograd_prepack(" JITQUANT_WEIGHT_SCHEMA "=None, int[2] padding=0) -> " JITQUANT_PACKED_CONV,
-        &prepack);
-  m.def("conv2d_winograd_unpack(" JITQUANT_PACKED_CONV " packed) -> (" JITQUANT_WEIGHT_SCHEMA ")", &unpack);
+        &prepackWinograd);
+  m.def("conv2d_winograd_unpack(" JITQUANT_PACKED_CONV " packed) -> (" JITQUANT_WEIGHT_SCHEMA ")",
+        &unpackWinograd);
   m.def(
       "conv2d_winograd_simulate(Tensor x, float x_scale, int x_zero_point, Tensor weight, Tensor? bias=None, "
       "int[2] padding=0) -> Tensor",

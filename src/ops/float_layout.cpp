@@ -16,7 +16,7 @@ namespace {
 
 using Order = std::vector<int64_t>;
 
-Order channelsLast(int64_t rank) {
+Order channelsLastOrder(int64_t rank) {
   Order order(rank);
   std::iota(order.begin(), order.end(), -rank);
   std::rotate(order.begin() + 1, order.begin() + 2, order.end());
@@ -47,7 +47,7 @@ Order completed(at::IntArrayRef order, int64_t rank) {
 }
 
 Order dimOrder(const at::Tensor& x) {
-  if (x.suggest_memory_format() != at::MemoryFormat::Contiguous) return channelsLast(x.dim());
+  if (x.suggest_memory_format() != at::MemoryFormat::Contiguous) return channelsLastOrder(x.dim());
   Order order;
   for (int64_t dim = -x.dim(); dim < 0; ++dim) {
     if (x.size(dim) > 1 && x.stride(dim) > 0) order.push_back(dim);
@@ -59,12 +59,12 @@ Order dimOrder(const at::Tensor& x) {
 // Of the result of a convolution or a pool.
 Order memoryFormatOrder(at::IntArrayRef input) {
   const int64_t rank = std::ssize(input);
-  return (rank == 4 || rank == 5) && input.equals(channelsLast(rank)) ? input.vec() : Order();
+  return (rank == 4 || rank == 5) && input.equals(channelsLastOrder(rank)) ? input.vec() : Order();
 }
 
 // Of the result of a one-dimensional op that torch runs as a two-dimensional one.
 Order rowFormatOrder(at::IntArrayRef input) {
-  return rankOf(input) <= 3 && completed(input, 3) == channelsLast(3) ? input.vec() : Order();
+  return rankOf(input) <= 3 && completed(input, 3) == channelsLastOrder(3) ? input.vec() : Order();
 }
 
 // A pad that adds nothing is a copy.

@@ -10,14 +10,14 @@
 namespace jitquant::ops {
 namespace {
 
-using Packed = c10::intrusive_ptr<PackedLinearFp16>;
+using PackedFp16 = c10::intrusive_ptr<PackedLinearFp16>;
 
 at::Tensor toFp16(const at::Tensor& x) {
   constexpr double kLargest = 65504;
   return x.clamp(-kLargest, kLargest).to(at::kHalf);
 }
 
-at::Tensor linearFp16(const at::Tensor& x, const Packed& weight, std::string_view activation,
+at::Tensor linearFp16(const at::Tensor& x, const PackedFp16& weight, std::string_view activation,
                       const OptionalTensor& residual) {
   // A float multiply-add costs four of int8. The input of a piece stays in a core's cache.
   constexpr int64_t kCost = 4, kPieceFloats = 96 << 10;
@@ -40,7 +40,7 @@ PackedState save(const PackedLinearFp16& packed) {
   return {kFormatVersion, {}, bias ? std::vector{weight, *bias} : std::vector{weight}};
 }
 
-Packed load(const PackedState& state) {
+PackedFp16 load(const PackedState& state) {
   checkSavedState(state);
   const auto& [version, integers, tensors] = state;
   TORCH_CHECK(integers.empty() && (tensors.size() == 1 || tensors.size() == 2) &&
@@ -91,7 +91,7 @@ void PackedLinearFp16::multiply(const float* input, int64_t stride, const kernel
 
 void registerPackedLinearFp16() {
   static const auto registration = torch::class_<PackedLinearFp16>("jitquant", "PackedLinearFp16")
-                                       .def_pickle([](const Packed& self) { return save(*self); },
+                                       .def_pickle([](const PackedFp16& self) { return save(*self); },
                                                    [](const PackedState& state) { return load(state); });
 }
 
@@ -102,7 +102,7 @@ TORCH_LIBRARY_FRAGMENT(jitquant, m) {
           return c10::make_intrusive<PackedLinearFp16>(weight, bias);
         });
   m.def("linear_fp16_unpack(" JITQUANT_PACKED_LINEAR_FP16 " packed) -> (Tensor, Tensor?)",
-        [](const Packed& packed) { return packed->unpack(); });
+        [](const PackedFp16& packed) { return packed->unpack(); });
   m.def("linear_fp16(Tensor x, " JITQUANT_PACKED_LINEAR_FP16 " weight, " JITQUANT_FLOAT_EPILOGUE_SCHEMA
         ") -> Tensor",
         linearFp16);
