@@ -22,19 +22,19 @@ at::DimVector stridesInOrder(at::IntArrayRef sizes, at::IntArrayRef order) {
   return strides;
 }
 
-struct Axis {
+struct SourceAxis {
   int64_t size = 1;
   int64_t stride = 0;  // in the source
 };
 
 // The dimensions of `x` in the order of the target strides, merged wherever the source allows.
-c10::SmallVector<Axis, 6> mergedAxes(const at::Tensor& x, at::IntArrayRef strides) {
+c10::SmallVector<SourceAxis, 6> mergedAxes(const at::Tensor& x, at::IntArrayRef strides) {
   at::DimVector order(x.dim());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, [&](int64_t a, int64_t b) { return strides[a] > strides[b]; });
-  c10::SmallVector<Axis, 6> axes;
+  c10::SmallVector<SourceAxis, 6> axes;
   for (const int64_t dim : order) {
-    const Axis axis{x.size(dim), x.stride(dim)};
+    const SourceAxis axis{x.size(dim), x.stride(dim)};
     if (axis.size == 1) continue;
     if (!axes.empty() && axes.back().stride == axis.size * axis.stride) {
       axes.back() = {axes.back().size * axis.size, axis.stride};
@@ -49,11 +49,11 @@ c10::SmallVector<Axis, 6> mergedAxes(const at::Tensor& x, at::IntArrayRef stride
 bool tryTranspose(const at::Tensor& x, const at::Tensor& output) {
   if (x.scalar_type() != at::kByte && x.scalar_type() != at::kFloat) return false;
   auto axes = mergedAxes(x, output.strides());
-  if (axes.size() == 2) axes.insert(axes.begin(), Axis{});
+  if (axes.size() == 2) axes.insert(axes.begin(), SourceAxis{});
   if (axes.size() != 3 || axes[1].stride != 1) return false;
-  const Axis batch = axes[0];
+  const SourceAxis batch = axes[0];
   const int64_t columns = axes[1].size;
-  const Axis rows = axes[2];
+  const SourceAxis rows = axes[2];
 
   // Threads share out the longer side, in strips.
   constexpr int64_t kStrip = 64;

@@ -23,8 +23,8 @@ WeightColumns checkedColumns(const PlainWeight& weight) {
   return {kPrepack, weight, weight.values.size(0), weight.values.size(0)};
 }
 
-void multiplyRows(const LayerCall& call, const PackedLinear& weight, const kernels::Epilogue& epilogue,
-                  float inputScale) {
+void multiplyStaticRows(const LayerCall& call, const PackedLinear& weight, const kernels::Epilogue& epilogue,
+                        float inputScale) {
   const c10::MaybeOwned<at::Tensor> x = call.x.expect_contiguous();
   const int64_t features = weight.inFeatures();
   const kernels::PackedMatrix matrix = weight.matrix();
@@ -82,7 +82,7 @@ at::Tensor linear(const at::Tensor& x, double xScale, int64_t xZeroPoint,
   sizes.back() = weight->outFeatures();
   at::Tensor output = call.run(sizes, c10::contiguous_strides(sizes), weight->largestOutput(call.xScale),
                                [&](const kernels::Epilogue& epilogue, float inputScale) {
-                                 multiplyRows(call, *weight, epilogue, inputScale);
+                                 multiplyStaticRows(call, *weight, epilogue, inputScale);
                                });
   return output.contiguous();
 }

@@ -11,14 +11,14 @@ namespace {
 
 // Rows in the form in which a kind of weight multiplies them.
 template <class Weight>
-class Operand;
+class StepRows;
 
 template <>
-class Operand<PackedLinear> {
+class StepRows<PackedLinear> {
  public:
   static constexpr int64_t kWeightBytes = 1;
 
-  Operand(int64_t rows, int64_t features) : quantizer_("recurrent layer", features), rows_(rows, features) {}
+  StepRows(int64_t rows, int64_t features) : quantizer_("recurrent layer", features), rows_(rows, features) {}
 
   void set(int64_t row, const float* values) const {
     quantizer_.quantize(values, 0, 1, rows_.rows().from(row));
@@ -35,11 +35,11 @@ class Operand<PackedLinear> {
 };
 
 template <>
-class Operand<PackedLinearFp16> {
+class StepRows<PackedLinearFp16> {
  public:
   static constexpr int64_t kWeightBytes = 2;
 
-  Operand(int64_t rows, int64_t features) : features_(features), rows_(rows * features) {}
+  StepRows(int64_t rows, int64_t features) : features_(features), rows_(rows * features) {}
 
   void set(int64_t row, const float* values) const {
     std::copy_n(values, features_, rows_.data() + row * features_);
@@ -78,7 +78,7 @@ class LayerRun {
     // A byte of weights takes about as long to load as to multiply by two rows.
     constexpr int64_t kByteCost = 8;
     const int64_t stepBytes =
-        gates_ * features_ * Operand<Weight>::kWeightBytes * kernels::divideUp(batch_, 2);
+        gates_ * features_ * StepRows<Weight>::kWeightBytes * kernels::divideUp(batch_, 2);
     return std::min(threadsFor(stepBytes * kByteCost), kernels::divideUp(gates_, kernels::kPanelColumns));
   }
 
@@ -108,11 +108,11 @@ class LayerRun {
   }
 
   // `backwards` takes the member's slice in pieces from its end.
-  static void multiply(const TeamMember& member, const Operand<Weight>& operand, int64_t rows,
+  static void multiply(const TeamMember& member, const StepRows<Weight>& operand, int64_t rows,
                        const Weight& weight, const kernels::FloatOutput& output, bool backwards = false) {
     constexpr int64_t kPieceBytes = 128 << 10;
     const Range own = partOf(weight.outFeatures(), kernels::kPanelColumns, member.size, member.index);
-    const int64_t bytes = own.size() * weight.inFeatures() * Operand<Weight>::kWeightBytes;
+    const int64_t bytes = own.size() * weight.inFeatures() * StepRows<Weight>::kWeightBytes;
     const int64_t pieces = backwards ? kernels::divideUp(bytes, kPieceBytes) : 1;
     for (int64_t piece = pieces - 1; piece >= 0; --piece) {
       const Range columns = partOf(own.size(), kernels::kPanelColumns, pieces, piece);
@@ -154,7 +154,7 @@ class LayerRun {
 
   const RecurrentLayer<Weight>& layer_;
   int64_t steps_, batch_, gates_, units_, features_, spanSteps_;
-  Operand<Weight> inputs_, hidden_, unprojected_;
+  StepRows<Weight> inputs_, hidden_, unprojected_;
   Scratch<float> fromInput_, fromHidden_;
 };
 
