@@ -44,6 +44,11 @@ JITQUANT_INLINE void loadMatrix(const void* source, int64_t stride) {
   asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(source), "r"(stride), "i"(kRegister) : "memory");
 }
 
+template <int kRegister>
+JITQUANT_INLINE void storeMatrix(void* target, int64_t stride) {
+  asm volatile("tilestored %%tmm%c2, (%0,%1,1)" : : "r"(target), "r"(stride), "i"(kRegister) : "memory");
+}
+
 template <int kBlocks, class Body>
 JITQUANT_INLINE void forEachBlock(Body body) {
   if constexpr (kBlocks > 1) forEachBlock<kBlocks - 1>(body);
@@ -113,10 +118,7 @@ template <int kBlocks>
   }
 
   forEachBlock<kBlocks>([&]<int kBlock>() {
-    asm volatile("tilestored %%tmm%c2, (%0,%1,1)"
-                 :
-                 : "r"(products + kBlock * kBlockColumns), "r"(kPanelColumns * sizeof(int32_t)), "i"(kBlock)
-                 : "memory");
+    storeMatrix<kBlock>(products + kBlock * kBlockColumns, kPanelColumns * sizeof(int32_t));
   });
 }
 
