@@ -1,7 +1,7 @@
 // The C++ API's choice for each layer: weights are rounded to nearest, with a scale for each channel.
 #pragma once
 
-#include "passes/policy.h"
+#include "passes/policy/policy.h"
 
 namespace jitquant::api {
 

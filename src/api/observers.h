@@ -2,7 +2,7 @@
 #pragma once
 
 #include "jitquant/quantize.h"
-#include "passes/policy.h"
+#include "passes/policy/policy.h"
 
 namespace jitquant::api {
 

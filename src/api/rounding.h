@@ -1,7 +1,7 @@
 // Rounding that needs no sample of a layer's input. The Python package uses it too.
 #pragma once
 
-#include "passes/annotations.h"
+#include "passes/ir/annotations.h"
 
 namespace jitquant::api {
 

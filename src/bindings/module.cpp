@@ -3,7 +3,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "api/rounding.h"
-#include "passes/copy_without.h"
+#include "passes/ir/copy_without.h"
 #include "passes/pipeline.h"
 
 namespace py = pybind11;

@@ -2,8 +2,8 @@
 // private copy of a module (see modules.h) or one of its graphs.
 #pragma once
 
-#include "passes/modules.h"
-#include "passes/policy.h"
+#include "passes/ir/modules.h"
+#include "passes/policy/policy.h"
 
 namespace jitquant::passes {
 

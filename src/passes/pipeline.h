@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "passes/training.h"
+#include "passes/training/training.h"
 
 namespace jitquant::passes {
 

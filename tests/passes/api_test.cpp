@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "passes/ir_test.h"
-#include "passes/layer_notes.h"
+#include "passes/quantize/layer_notes.h"
 #include "passes/pipeline.h"
 
 namespace jitquant::passes {

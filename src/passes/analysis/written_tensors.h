@@ -1,0 +1,12 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "passes/ir/ir.h"
+
+namespace jitquant::passes {
+
+// The tensors of a graph that something may write to, directly or through an alias.
+std::unordered_set<const Value*> writtenTensors(const GraphPtr& graph);
+
+}  // namespace jitquant::passes

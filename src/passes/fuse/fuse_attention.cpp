@@ -1,0 +1,162 @@
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "passes/analysis/hidden_strides.h"
+#include "passes/passes.h"
+#include "passes/ir/script.h"
+#include "passes/analysis/tensor_facts.h"
+#include "passes/fuse/written_attention.h"
+
+namespace jitquant::passes {
+namespace {
+
+// A softmax over nothing but -inf gives NaN, where the fused op gives zeros. The mask may also have more
+// leading dimensions than the query.
+constexpr const char* kAttentionSource = R"(
+def no_bias():
+    return torch.zeros([1, 1], dtype=6)
+
+def added(bias, mask):
+    return bias + mask.float()
+
+def first_added(mask):
+    return torch.atleast_2d(mask.float())
+
+def widened(query, bias):
+    return torch.broadcast_tensors([query, bias[..., :1]])[0] if bias.size(-1) > 0 else query
+
+def with_nan_where_blind(output, bias):
+    if bias.numel() > 0:
+        peaks = bias.amax([-1], True)
+        if not float(peaks.min()) > float("-inf"):
+            output = output.masked_fill(peaks == float("-inf"), float("nan"))
+    return output
+
+def is_plain(q, k, v, dim: int, mask_rank: int):
+    has_rows = q.dim() > 1 and k.dim() > 1 and v.dim() > 1
+    is_float = q.dtype == 6 and k.dtype == 6 and v.dtype == 6
+    return has_rows and is_float and (dim == -1 or dim + 1 == max(mask_rank, max(q.dim(), k.dim())))
+)";
+
+Value* call(Graph& graph, const std::string& function, const std::vector<NamedValue>& arguments) {
+  static const Script script(kAttentionSource);
+  return script.insert(graph, function, arguments).front();
+}
+
+// All masks as one that is added to the scores.
+Value* insertBias(Graph& graph, const std::vector<Mask>& masks) {
+  Value* bias = nullptr;
+  for (const Mask& mask : masks) {
+    if (mask.fill) {
+      // The least float swallows any score that is added to it, so hidden keys tie as filled ones do.
+      const double value = std::isinf(*mask.fill) ? *mask.fill : -FLT_MAX;
+      if (bias == nullptr) bias = call(graph, "no_bias", {});
+      bias = mask.fillsWhereTrue ? insertOp(graph, "aten::where", {mask.tensor, value, bias})
+                                 : insertOp(graph, "aten::where", {mask.tensor, bias, value});
+    } else {
+      bias = bias == nullptr ? call(graph, "first_added", {mask.tensor})
+                             : call(graph, "added", {bias, mask.tensor});
+    }
+  }
+  return bias;
+}
+
+class AttentionFuser {
+ public:
+  explicit AttentionFuser(const GraphPtr& graph)
+      : graph_(*graph), facts_(graph), hidden_(tensorsWithHiddenStrides(graph)) {}
+
+  void fuseOperator(Node* node) {
+    if (constantNumber(node->input(4)) != 0.0 || constantNumber(node->input(7)) != 0.0) return;
+    const Source source = sourceOf(node->inputs().slice(0, 3));
+    if (source == Source::Float) return;
+    const WithInsertPoint guard(node);
+    replace(node->output(), insertOp(graph_, "jitquant::attention",
+                                     {node->input(0), node->input(1), node->input(2), node->input(3),
+                                      node->input(5), node->input(6), source == Source::Int8}));
+  }
+
+  void fuseWritten(const WrittenAttention& attention) {
+    if (sourceOf(attention.operands()) == Source::Float || std::ranges::any_of(attention.nodes, staysFloat))
+      return;
+    Node* last = attention.nodes.back();
+    const WithInsertPoint guard(last->next());
+    if (isProvablyPlain(attention)) return replace(last->output(), insertFused(attention));
+
+    Node* branch = graph_.insertNode(graph_.create(prim::If, {insertPlainTest(attention)}));
+    replace(last->output(), branch->output());
+    Block *fused = branch->addBlock(), *written = branch->addBlock();
+    const WithInsertPoint inside(fused);
+    fused->registerOutput(insertFused(attention));
+    for (Node* node : attention.nodes) node->moveBefore(written->return_node());
+    written->registerOutput(last->output());
+  }
+
+ private:
+  TensorFacts factsOf(const Value* value) const {
+    const auto entry = originals_.find(value);
+    return facts_[entry == originals_.end() ? value : entry->second];
+  }
+
+  void replace(Value* original, Value* fused) {
+    originals_.emplace(fused, original);
+    original->replaceAllUsesWith(fused);
+  }
+
+  Source sourceOf(c10::ArrayRef<Value*> operands) const {
+    return std::ranges::max(c10::fmap(operands, [&](Value* operand) { return factsOf(operand).source; }));
+  }
+
+  bool isProvablyPlain(const WrittenAttention& attention) const {
+    return attention.dim == -1 && std::ranges::all_of(attention.operands(), [&](Value* operand) {
+             return factsOf(operand).isFloat32 && factsOf(operand).rank >= 2;
+           });
+  }
+
+  Value* insertPlainTest(const WrittenAttention& attention) {
+    Value* maskRank = graph_.insertConstant(0);
+    for (const Mask& mask : attention.masks) {
+      maskRank = insertOp(graph_, "prim::max", {maskRank, insertOp(graph_, "aten::dim", {mask.tensor})});
+    }
+    return call(graph_, "is_plain",
+                {attention.query, attention.transposedKey, attention.value, attention.dim, maskRank});
+  }
+
+  Value* insertFused(const WrittenAttention& attention) {
+    Value* bias = insertBias(graph_, attention.masks);
+    Value* query = bias != nullptr ? call(graph_, "widened", {attention.query, bias}) : attention.query;
+    Value* key = insertOp(graph_, "aten::transpose", {attention.transposedKey, -1, -2});
+    Value* result =
+        insertOp(graph_, "jitquant::attention",
+                 {query, key, attention.value, bias != nullptr ? NamedValue(bias) : NamedValue(IValue()),
+                  false, attention.scale, sourceOf(attention.operands()) == Source::Int8});
+    if (bias != nullptr) result = call(graph_, "with_nan_where_blind", {result, bias});
+    return hidden_.contains(attention.nodes.back()->output())
+               ? result
+               : insertOp(graph_, "aten::contiguous", {result});
+  }
+
+  Graph& graph_;
+  Facts facts_;
+  std::unordered_set<const Value*> hidden_;
+  std::unordered_map<const Value*, const Value*> originals_;
+};
+
+}  // namespace
+
+void fuseAttention(const GraphPtr& graph) {
+  AttentionFuser fuser(graph);
+  for (Node* node : allNodes(graph)) {
+    if (node->kind() == aten::scaled_dot_product_attention && !staysFloat(node)) {
+      fuser.fuseOperator(node);
+    } else if (const auto attention = matchWrittenAttention(node)) {
+      fuser.fuseWritten(*attention);
+    }
+  }
+  torch::jit::EliminateDeadCode(graph);
+}
+
+}  // namespace jitquant::passes

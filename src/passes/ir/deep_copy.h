@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/ir/ir.h"
+
+namespace jitquant::passes {
+
+// As IValue::deepcopy, but tensors that share memory still do so in the copy.
+IValue deepCopy(const IValue& value);
+
+}  // namespace jitquant::passes

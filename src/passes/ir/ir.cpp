@@ -1,0 +1,130 @@
+#include "passes/ir/ir.h"
+
+#include <torch/csrc/jit/ir/constants.h>
+
+#include <algorithm>
+
+namespace jitquant::passes {
+namespace {
+
+void collectNodes(Block* block, std::vector<Node*>& nodes) {
+  for (Node* node : block->nodes()) {
+    nodes.push_back(node);
+    for (Block* inner : node->blocks()) collectNodes(inner, nodes);
+  }
+}
+
+bool mayWrite(Node* node) {
+  for (Block* block : node->blocks()) {
+    if (std::ranges::any_of(allNodes(block), mayWrite)) return true;
+  }
+  const Symbol kind = node->kind();
+  if (kind == prim::CallMethod || kind == prim::CallFunction || kind == prim::PythonOp) return true;
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  return schema != nullptr && schema->is_mutable();
+}
+
+}  // namespace
+
+std::vector<Node*> allNodes(Block* block) {
+  std::vector<Node*> nodes;
+  collectNodes(block, nodes);
+  return nodes;
+}
+
+std::optional<double> constantNumber(const Value* value) {
+  const auto constant = torch::jit::toIValue(value);
+  if (!constant || !constant->isScalar() || constant->isComplexDouble()) return std::nullopt;
+  return constant->toScalar().toDouble();
+}
+
+std::optional<at::Tensor> constantTensor(const Value* value) {
+  const auto constant = torch::jit::toIValue(value);
+  if (!constant || !constant->isTensor()) return std::nullopt;
+  return constant->toTensor();
+}
+
+std::optional<double> constantScalar(const Value* value) {
+  const auto tensor = constantTensor(value);
+  if (!tensor) return constantNumber(value);
+  return tensor->dim() == 0 && !tensor->is_complex() ? std::optional(tensor->item<double>()) : std::nullopt;
+}
+
+std::optional<int64_t> listLength(const Value* list) {
+  if (std::ranges::any_of(list->uses(), writesTo)) return std::nullopt;
+  if (list->node()->kind() == prim::ListConstruct) return std::ssize(list->node()->inputs());
+  const auto constant = torch::jit::toIValue(list);
+  return constant && constant->isList() ? std::optional(std::ssize(constant->toListRef())) : std::nullopt;
+}
+
+bool isSizeOf(const Value* value, const Value* tensor, int64_t dim) {
+  const Node* node = value->node();
+  return node->kind() == aten::size && node->inputs().size() == 2 && node->input(0) == tensor &&
+         constantNumber(node->input(1)) == static_cast<double>(dim);
+}
+
+bool isWholeSlice(const Node* node) {
+  if (node->kind() != aten::slice || !isTensor(node->input(0))) return false;
+  const Value *start = node->input(2), *end = node->input(3);
+  return (start->mustBeNone() || constantNumber(start) == 0.0) &&
+         (end->mustBeNone() || constantNumber(end) == static_cast<double>(INT64_MAX)) &&
+         constantNumber(node->input(4)) == 1.0;
+}
+
+bool isDropout(const Node* node) {
+  return node->kind().is_aten() &&
+         std::string_view(node->kind().toUnqualString()).find("dropout") != std::string_view::npos;
+}
+
+std::string identityOf(const at::Tensor& tensor) {
+  return c10::str(tensor.const_data_ptr(), tensor.sizes(), tensor.strides());
+}
+
+Node* soleUser(const Value* value) {
+  if (value->uses().size() != 1) return nullptr;
+  Node* user = value->uses().front().user;
+  return user->owningBlock() == value->node()->owningBlock() ? user : nullptr;
+}
+
+bool writesTo(const Use& use) {
+  const c10::FunctionSchema* schema = use.user->maybeSchema();
+  if (schema == nullptr || use.offset >= schema->arguments().size()) return false;
+  const c10::AliasInfo* alias = schema->arguments()[use.offset].alias_info();
+  return alias != nullptr && alias->isWrite();
+}
+
+bool mayWriteBetween(Node* first, const Node* last) {
+  for (Node* node = first->next(); node != last; node = node->next()) {
+    if (mayWrite(node)) return true;
+  }
+  return false;
+}
+
+Node* insertCall(Graph& graph, const std::string& op, const std::vector<NamedValue>& arguments) {
+  Node* node = graph.insert(Symbol::fromQualString(op), arguments)->node();
+  if (node->kind() != prim::TupleConstruct) return node;
+  // torch packs the results of an operator that has several.
+  Node* call = node->input(0)->node();
+  node->destroy();
+  return call;
+}
+
+Value* insertList(Graph& graph, const std::vector<Value*>& elements) {
+  return graph.insertNode(graph.createList(elements.front()->type(), elements))->output();
+}
+
+Node* replaceNode(Node* node, const std::string& op, const std::vector<NamedValue>& arguments) {
+  const WithInsertPoint guard(node);
+  Node* replacement = insertCall(*node->owningGraph(), op, arguments);
+  replacement->copyAttributes(*node);
+  replacement->setSourceRange(node->sourceRange());
+  node->replaceAllUsesWith(replacement);
+  node->destroy();
+  return replacement;
+}
+
+void appendInputs(std::vector<NamedValue>& arguments, Node* node, size_t first) {
+  for (Value* input : node->inputs().slice(first)) arguments.emplace_back(input);
+}
+
+}  // namespace jitquant::passes

@@ -1,0 +1,78 @@
+#include "passes/layers/input_sources.h"
+
+#include <algorithm>
+
+#include "passes/ir/annotations.h"
+#include "passes/records/op_table.h"
+
+namespace jitquant::passes {
+namespace {
+
+Node* sourceOf(Node* node) { return node->input(0)->node(); }
+
+bool isActivation(Node* node) {
+  const OpRecord* record = findRecord(node);
+  return record != nullptr && (record->staticActivation != nullptr || record->role == Role::Clamp);
+}
+
+bool endsEpilogue(Node* layer) {
+  Node* activation = sourceOf(layer);
+  return isActivation(activation) && !hasRole(activation, Role::Clamp) &&
+         soleUser(activation->output()) == layer && sourceOf(activation)->kind() == layer->kind() &&
+         soleUser(activation->input(0)) == activation;
+}
+
+// Through at most one layer and its activation, as in the small branch of squeeze-and-excite.
+bool followsGlobalPool(Node* layer) {
+  Node* source = sourceOf(layer);
+  if (isActivation(source) && sourceOf(source)->kind() == layer->kind()) source = sourceOf(sourceOf(source));
+  const OpRecord* record = findRecord(source);
+  return record != nullptr && record->poolsWholeImage != nullptr && record->poolsWholeImage(source);
+}
+
+bool isProductOfTensors(Node* node) {
+  return node->kind() == aten::mul && hasRole(node, Role::Follower) && !constantTensor(node->input(0)) &&
+         !constantTensor(node->input(1));
+}
+
+bool hasOneReader(const Value* value) {
+  return std::ranges::count_if(value->uses(),
+                               [](const Use& use) { return !hasRole(use.user, Role::Query); }) == 1;
+}
+
+bool clampsAboutZero(Node* node) {
+  return hasRole(node, Role::Clamp) && boundsOf(node).min.value_or(0) <= 0 &&
+         boundsOf(node).max.value_or(0) >= 0;
+}
+
+}  // namespace
+
+const char* sourceOfInput(Node* layer) {
+  if (!hasRole(layer, Role::Layer) || layer->kind() == aten::linear || findRecord(layer)->channelAxis != 0)
+    return "";
+  if (followsGlobalPool(layer)) return "pool";
+  if (endsEpilogue(layer)) return "activation";
+  if (isProductOfTensors(sourceOf(layer))) return "gate";
+  return hasRole(sourceOf(layer), Role::Join) ? "cat" : "";
+}
+
+Node* exclusiveProducer(Node* layer) {
+  Node* source = layer;
+  do {
+    if (!hasOneReader(source->input(0))) return nullptr;
+    source = source->input(0)->node();
+  } while (clampsAboutZero(source));
+  return source->kind() == layer->kind() ? source : nullptr;
+}
+
+void insertGains(Node* layer, const at::Tensor& gains, int64_t spatialDims) {
+  std::vector<int64_t> sizes(spatialDims + 1, 1);
+  sizes.front() = gains.numel();
+  const WithInsertPoint guard(layer);
+  const bool isFusable = endsEpilogue(layer);
+  Value* product = insertOp(*layer->owningGraph(), "aten::mul", {layer->input(0), IValue(gains.view(sizes))});
+  if (isFusable) product->node()->i_(key::gain(), 1);
+  layer->replaceInput(0, product);
+}
+
+}  // namespace jitquant::passes

@@ -1,0 +1,28 @@
+#include "passes/analysis/hidden_strides.h"
+#include "passes/records/op_table.h"
+#include "passes/passes.h"
+#include "passes/analysis/tensor_facts.h"
+#include "passes/analysis/written_tensors.h"
+
+namespace jitquant::passes {
+
+void relaxLayouts(const GraphPtr& graph) {
+  const auto hidden = tensorsWithHiddenStrides(graph);
+  const auto written = writtenTensors(graph);
+  const Facts facts(graph);
+  std::vector<Node*> views, copies;
+  for (Node* node : allNodes(graph)) {
+    if (!hasRole(node, Role::PassThrough) || !hidden.contains(node->output())) continue;
+    if (facts[node->input(0)].source == Source::Float) continue;
+    if (node->kind() == aten::view) views.push_back(node);
+    if (node->kind() == aten::contiguous && !staysFloat(node) && !written.contains(node->input(0)))
+      copies.push_back(node);
+  }
+  for (Node* view : views) replaceNode(view, "aten::reshape", {view->input(0), view->input(1)});
+  for (Node* copy : copies) {
+    copy->output()->replaceAllUsesWith(copy->input(0));
+    copy->destroy();
+  }
+}
+
+}  // namespace jitquant::passes
