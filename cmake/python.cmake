@@ -7,7 +7,7 @@ add_library(jitquant::torch_python INTERFACE IMPORTED)
 jitquant_link_torch_library(jitquant::torch_python torch_python)
 target_link_libraries(jitquant_bindings PRIVATE jitquant_passes jitquant::torch_python)
 target_compile_options(jitquant_bindings PRIVATE -O1)
-set_target_properties(jitquant_bindings PROPERTIES
+set_target_properties(jitquant_bindings PROPERTIES UNITY_BUILD ${JITQUANT_UNITY_BUILD}
                       OUTPUT_NAME _C CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
 
 # Python reads this before it loads a library.

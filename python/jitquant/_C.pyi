@@ -1,11 +1,46 @@
+"""The passes. src/passes/pipeline.h and the headers of src/passes/policy say what each name means."""
+
 import enum
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from torch import Tensor
 
 # A torch._C.ScriptModule, whose attributes are those of the module that was scripted.
-Module = Any
+Module: TypeAlias = Any
+
+class Activations(enum.Enum):
+    AUTO = ...
+    STATIC = ...
+    DYNAMIC = ...
+
+class Settings:
+    is_fp16: bool
+    activations: Activations
+    weight_bits: int
+    embedding_bits: int
+    embeddings_only: bool
+    allows_winograd: bool
+    quantizes_backward: bool
+    activation_observer: int
+    weight_observer: int
+    needs_calibration: bool
+    def __init__(
+        self,
+        *,
+        is_fp16: bool,
+        activations: Activations,
+        weight_bits: int,
+        embedding_bits: int,
+        embeddings_only: bool,
+        allows_winograd: bool,
+        quantizes_backward: bool,
+        activation_observer: int,
+        weight_observer: int,
+    ) -> None: ...
+
+class SettingsMap:
+    def __init__(self, by_path: dict[str, Settings | None], /) -> None: ...
 
 class QParams:
     def __init__(self, scale: float, zero_point: int, /) -> None: ...
@@ -14,76 +49,135 @@ class QParams:
     @property
     def zero_point(self) -> int: ...
 
-class Scheme(enum.Enum):
-    FLOAT = ...
-    STATIC = ...
-    DYNAMIC = ...
-    FP16 = ...
-    FP16_STATIC = ...
+class LayerKind(enum.Enum):
+    LINEAR = ...
+    CONVOLUTION = ...
+    RECURRENT = ...
+    TABLE = ...
 
-class Layer:
+class InputSource(enum.Enum):
+    OTHER = ...
+    ACTIVATION = ...
+    CAT = ...
+    GATE = ...
+    POOL = ...
+
+class LayerInfo:
+    path: str
+    op: str
+    kind: LayerKind
+    settings: Settings
+    may_be_static: bool
+
+class Layer(LayerInfo):
+    id: int
+    twin: int
     observer: Module
     weight: Tensor
     bias: Tensor | None
     channel_axis: int
     input: QParams | None
+    why_float: str | None
     producer: int | None
-    source: str
+    source: InputSource
 
-class LayerChoice:
+class Int8Weight:
+    def __init__(self, values: Tensor, scales: Tensor, zero_points: Tensor, bias: Tensor | None) -> None: ...
+
+class RowRounding:
+    def __init__(
+        self, rotate: bool = False, shift: Tensor | None = None, gain: Tensor | None = None
+    ) -> None: ...
+
+class KeepFloat: ...
+
+class Fp16:
+    def __init__(self, weight: Tensor, bias: Tensor | None, rounds_activations: bool = False) -> None: ...
+
+class StaticInt8:
+    weight: Int8Weight
     def __init__(
         self,
-        scheme: Scheme,
-        reason: str = "",
-        weight: Tensor | None = None,
-        scales: Tensor | None = None,
-        zero_points: Tensor | None = None,
-        bias: Tensor | None = None,
-        rotate: bool = False,
-        shift: Tensor | None = None,
-        gain: Tensor | None = None,
-        details: str = "",
-        bits: int | None = None,
-        input: QParams | None = None,
-        winograd: bool = False,
+        weight: Int8Weight,
+        input: QParams,
+        input_shift: float | None = None,
+        input_gains: Tensor | None = None,
     ) -> None: ...
-    @property
-    def scheme(self) -> Scheme: ...
 
-MIN_SCALE: float
-ROTATION_BLOCK: int
+class WinogradInt8:
+    def __init__(self, weight: Int8Weight, input: QParams) -> None: ...
 
-def range_params(low: float, high: float, /) -> QParams: ...
-def symmetric_scales(matrix: Tensor, /) -> Tensor: ...
-def favours_rotation(matrix: Tensor, /) -> bool: ...
+class DynamicInt8:
+    def __init__(self, weight: Int8Weight, rows: RowRounding = ...) -> None: ...
+
+class TableRows:
+    def __init__(self, bits: int) -> None: ...
+
+# Only for annotations.
+WeightFormat: TypeAlias = KeepFloat | Fp16 | StaticInt8 | WinogradInt8 | DynamicInt8 | TableRows
+
+class LayerChoice:
+    format: WeightFormat
+    reason: str
+    details: str
+    def __init__(self, format: WeightFormat, reason: str = "", details: str = "") -> None: ...
+
+class Range:
+    def __init__(self, params: QParams, highest_level: int = 255) -> None: ...
 
 class ObserverFactory:
     def __init__(
         self,
-        layer: Callable[[str, str, list[list[int]]], Module | None],
-        activation_key: Callable[[str], int | None],
-        activation: Callable[[str], Module],
-        is_quantized: Callable[[str], bool],
+        layer: Callable[[LayerInfo, list[list[int]]], Module],
+        activation: Callable[[str, Settings], Module],
         /,
     ) -> None: ...
 
-def prepare(model: Module, observers: ObserverFactory, /) -> Module: ...
+class QuantizerFactory:
+    def __init__(
+        self,
+        layer: Callable[[LayerInfo, int, list[int] | None], Module],
+        activation: Callable[[str, Settings, tuple[float, float] | None], Module],
+        /,
+    ) -> None: ...
+
+class OpRecord:
+    op: str
+    # The names of each tensor, its scale and its zero point.
+    operands: list[tuple[str, str, str]]
+    activates: bool
+    alpha: str | None
+    approximate: str | None
+
+FOLLOWERS: dict[str, OpRecord]
+ACTIVATIONS: dict[str, OpRecord]
+
+MIN_SCALE: float
+ROTATION_BLOCK: int
+FP16_MAX: float
+
+def range_params(low: float, high: float, /) -> QParams: ...
+def symmetric_scales(matrix: Tensor, /) -> Tensor: ...
+def favours_rotation(matrix: Tensor, /) -> bool: ...
+def round_to_fp16(weight: Tensor, /) -> Tensor: ...
+
+class Plan:
+    layers: list[Layer]
+
+PACKED_PREFIX: str
+
+def prepare(model: Module, settings: SettingsMap, observers: ObserverFactory, /) -> Module: ...
 def prepare_qat(
-    model: Module,
-    observers: ObserverFactory,
-    layer: Callable[[str, str, int, list[int] | None], Module],
-    activation: Callable[[str, tuple[float, float] | None], Module],
-    /,
+    model: Module, settings: SettingsMap, observers: ObserverFactory, quantizers: QuantizerFactory, /
 ) -> Module: ...
-def convert(
-    model: Module,
-    activation: Callable[[Module], QParams | None],
-    layers: Callable[[list[Layer]], list[LayerChoice]],
-    merge_key: Callable[[Module], str | None],
-    debug: bool,
-    preserved: list[str],
-    /,
-) -> Module: ...
+def is_trainable(model: Module, /) -> bool: ...
+def analyze(
+    prepared: Module,
+    read_range: Callable[[Module], Range | str],
+    preserved: list[str] = ...,
+    merges_layers: bool = True,
+) -> Plan: ...
+def lower(plan: Plan, choices: list[LayerChoice], debug: bool = False) -> Module: ...
 def fuse_conv_bn(model: Module, /) -> Module: ...
 def module_paths(model: Module, /) -> set[str]: ...
 def copy_without(model: Module, attributes: set[str], /) -> Module: ...

@@ -6,9 +6,7 @@ from typing import Any
 import torch
 
 from . import _C
-from .numerics.scales import activation_params
-from .post_training.observers import ObserverFactory
-from .post_training.schemes import merge_key
+from .post_training.observers import ObserverFactory, calibrated_range
 from .post_training.tables import choose_layers_and_tables
 from .qat import trained
 from .qat.simulation import QuantizerFactory
@@ -34,15 +32,15 @@ def _compiled(model: ScriptModule) -> Any:
 
 def _observer_factory(qconfigs: QConfigMap) -> _C.ObserverFactory:
     factory = ObserverFactory(qconfigs)
-    return _C.ObserverFactory(
-        factory.layer, factory.activation_key, factory.activation, qconfigs.is_quantized
-    )
+    return _C.ObserverFactory(factory.layer, factory.activation)
 
 
 def _prepare(model: ScriptModule, qconfig_dict: QConfigDict, inplace: bool, dynamic: bool) -> ScriptModule:
     compiled = _compiled(model)
     qconfigs = QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic)
-    return wrap(_C.prepare(compiled, _observer_factory(qconfigs)), model if inplace else None)
+    return wrap(
+        _C.prepare(compiled, qconfigs.settings, _observer_factory(qconfigs)), model if inplace else None
+    )
 
 
 def _require_calibration(model: ScriptModule) -> None:
@@ -57,16 +55,11 @@ def _require_calibration(model: ScriptModule) -> None:
         )
 
 
-def convert_with(
-    prepared: ScriptModule,
-    choose: Callable[[list[_C.Layer]], list[_C.LayerChoice]],
-    debug: bool = False,
-    preserved: Iterable[str] = (),
-) -> ScriptModule:
-    """Convert with the caller's choice for each layer."""
+def analyze(prepared: ScriptModule, preserved: Iterable[str] = ()) -> _C.Plan:
+    """Find all that `_C.lower` needs of a calibrated model, whatever is chosen for its layers."""
     compiled = _compiled(prepared)
     _require_calibration(prepared)
-    return wrap(_C.convert(compiled, activation_params, choose, merge_key, debug, list(preserved)))
+    return _C.analyze(compiled, calibrated_range, list(preserved))
 
 
 def prepare_jit(model: ScriptModule, qconfig_dict: QConfigDict, inplace: bool = False) -> ScriptModule:
@@ -98,8 +91,9 @@ def prepare_qat_jit(model: ScriptModule, qconfig_dict: QConfigDict, inplace: boo
     """
     compiled = _compiled(model)
     qconfigs = QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic=False)
-    quantizers = QuantizerFactory(qconfigs)
-    prepared = _C.prepare_qat(compiled, _observer_factory(qconfigs), quantizers.layer, quantizers.activation)
+    factory = QuantizerFactory(qconfigs)
+    quantizers = _C.QuantizerFactory(factory.layer, factory.activation)
+    prepared = _C.prepare_qat(compiled, qconfigs.settings, _observer_factory(qconfigs), quantizers)
     trained.require_float32(model)
     return wrap(prepared, model if inplace else None)
 
@@ -120,11 +114,13 @@ def convert_jit(
     """
     if isinstance(preserved_attrs, str):
         raise TypeError(f"preserved_attrs must be a list of names: pass [{preserved_attrs!r}]")
-    if trained.is_trainable(model):
-        converted = trained.convert(model, debug, preserved_attrs or ())
+    if _C.is_trainable(_compiled(model)):
+        plan = trained.analyze(model, preserved_attrs or ())
+        choices = trained.choose_layers(plan.layers)
     else:
-        converted = convert_with(model, choose_layers_and_tables, debug, preserved_attrs or ())
-    return wrap(converted._c, model) if inplace else converted
+        plan = analyze(model, preserved_attrs or ())
+        choices = choose_layers_and_tables(plan.layers)
+    return wrap(_C.lower(plan, choices, debug), model if inplace else None)
 
 
 def convert_dynamic_jit(

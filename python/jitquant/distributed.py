@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from . import _C
 from .post_training.observers import doubled
-from .qat.trained import is_trainable
 from .torchscript import ScriptModule
 
 # Gives, for attributes of a scripted module, each one's values on all ranks in their order.
@@ -121,7 +121,7 @@ def synchronize(prepared: ScriptModule, group: "dist.ProcessGroup | None" = None
         raise ValueError(
             "the ranks hold different models. Prepare the same model with the same qconfigs on each."
         )
-    if is_trainable(prepared):
+    if _C.is_trainable(prepared._c):
         for buffer in prepared.buffers():
             dist.broadcast(buffer, group=group, group_src=0)
         return

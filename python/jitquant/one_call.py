@@ -2,6 +2,7 @@
 
 import bisect
 import copy
+import functools
 import itertools
 import math
 import operator
@@ -13,14 +14,14 @@ import torch
 from torch import nn
 
 from . import _C
-from .api import QConfigDict, convert_with, prepare_dynamic_jit, prepare_jit
+from .api import QConfigDict, analyze, prepare_jit, quantize_dynamic_jit
 from .fidelity import Fidelity
 from .intake.batches import Call, calls, run_all
 from .intake.compiling import compiled
 from .post_training.schemes import higher_precision
 from .post_training.tables import choose_layers_and_tables
 from .qconfig import default_qconfig
-from .torchscript import ScriptModule
+from .torchscript import ScriptModule, wrap
 
 # Below this a model counts as collapsed: its error is a quarter of its signal.
 FLOOR_DB = 12.0
@@ -76,32 +77,27 @@ def _calibrate(prepared: ScriptModule, batch_calls: Iterator[Call], total: int |
 
 
 def _groups(layers: list[_C.Layer]) -> list[int]:
-    """The position of the first layer that each moves with: one of its module or, if frozen, its weight."""
+    """The id of the first layer that each moves with: one of its module or, if frozen, of its weight."""
     first: dict[Hashable, int] = {}
-    return [first.setdefault(x.observer.path or x.weight.data_ptr(), i) for i, x in enumerate(layers)]
+    return [first.setdefault(x.path or x.weight.data_ptr(), x.id) for x in layers]
 
 
 class Search:
-    """Converts one calibrated model with various groups of layers raised to a higher precision."""
+    """Lowers one calibrated model with various groups of layers raised to a higher precision."""
 
     def __init__(self, model: nn.Module, prepared: ScriptModule, held_out: list[Call]) -> None:
-        self._prepared, self._held_out = prepared, held_out
-        self._wanted = run_all(copy.deepcopy(model), held_out)
-        self._int8: dict[bool, list[_C.LayerChoice]] = {}
-        self._groups: list[int] = []
+        self._held_out, self._wanted = held_out, run_all(copy.deepcopy(model), held_out)
+        self._plan = analyze(prepared)
+        layers = self._plan.layers
+        self._groups = _groups(layers)
+        self._int8 = functools.cache(lambda equalize: choose_layers_and_tables(layers, equalize))
+        self._higher = functools.cache(lambda index: higher_precision(layers[index]))
 
     def convert(self, raised: Collection[int]) -> ScriptModule:
-        def choose(layers: list[_C.Layer]) -> list[_C.LayerChoice]:
-            # Equalization ties two layers together, so it cannot stay when single ones move.
-            equalize = not raised
-            if equalize not in self._int8:
-                self._int8[equalize] = choose_layers_and_tables(layers, equalize)
-            groups = _groups(layers)
-            self._groups = sorted(set(groups))
-            choices = zip(layers, groups, self._int8[equalize], strict=True)
-            return [higher_precision(layer) if group in raised else int8 for layer, group, int8 in choices]
-
-        return convert_with(self._prepared, choose)
+        # Equalization ties two layers together, so it cannot stay when single ones move.
+        int8 = self._int8(not raised)
+        choices = [self._higher(i) if group in raised else int8[i] for i, group in enumerate(self._groups)]
+        return wrap(_C.lower(self._plan, choices))
 
     def measure(self, raised: Collection[int], batches: int | None = None) -> Fidelity:
         fidelity = Fidelity()
@@ -201,7 +197,7 @@ def quantize(
         if min_sqnr_db is not None:
             raise ValueError("min_sqnr_db needs batches to measure on")
         original, _ = compiled(model, iter([]))
-        result = convert_with(prepare_dynamic_jit(original, qconfigs), choose_layers_and_tables)
+        result = quantize_dynamic_jit(original, qconfigs)
         _warn_if_all_float(result)
         return result
 
@@ -227,7 +223,7 @@ def quantize(
             " shape as in float. Check its results yourself.",
             stacklevel=3,
         )
-    # Converted afresh, since checking may have changed the state of a model that keeps any.
+    # Lowered afresh, since checking may have changed the state of a model that keeps any.
     result = search.convert(raised)
     if shortfall and all(layer["scheme"] == "float" for layer in result._jitquant_layers):
         raise shortfall

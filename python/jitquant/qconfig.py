@@ -1,4 +1,4 @@
-"""Settings for a part of a model, and their lookup by module path."""
+"""Settings for a part of a model, and their translation for the passes."""
 
 import dataclasses
 import difflib
@@ -7,11 +7,10 @@ from typing import Any, Literal
 
 import torch
 
-Activations = Literal["auto", "static", "dynamic"]
-ObserverFactory = Callable[[], torch.nn.Module]
+from . import _C
 
-TABLE_OPS = ("embedding", "embedding_bag")
-RECURRENT_OPS = ("lstm", "gru", "lstm_cell", "gru_cell")
+Activations = Literal["auto", "static", "dynamic"]
+MakeObserver = Callable[[], torch.nn.Module]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +33,8 @@ class QConfig:
         quantize_backward: In training, round gradients to 8 bits wherever a value is rounded to integers.
     """
 
-    activation: ObserverFactory | None = None
-    weight: ObserverFactory | None = None
+    activation: MakeObserver | None = None
+    weight: MakeObserver | None = None
     dtype: torch.dtype = dataclasses.field(default=torch.int8, kw_only=True)
     activations: Activations = dataclasses.field(default="auto", kw_only=True)
     weight_bits: int = dataclasses.field(default=8, kw_only=True)
@@ -70,26 +69,6 @@ class QConfig:
                     f" do, but it is a {type(factory).__name__}"
                 )
 
-    @property
-    def needs_calibration(self) -> bool:
-        return self.dtype == torch.int8 and self.activations != "dynamic" and not self.embeddings_only
-
-    @property
-    def allows_winograd(self) -> bool:
-        is_wanted = self.activations == "auto" if self.winograd is None else self.winograd
-        return is_wanted and self.weight_bits == 8
-
-    def may_be_static(self, op: str) -> bool:
-        """Dynamic scales cost a linear layer almost nothing, and hold for inputs unlike calibration's."""
-        return self.needs_calibration and (op != "linear" or self.activations == "static")
-
-    def for_op(self, op: str) -> "QConfig":
-        """The settings that apply to one kind of layer."""
-        if op in TABLE_OPS or op in RECURRENT_OPS:
-            weight = None if op in TABLE_OPS else self.weight
-            return dataclasses.replace(self, activation=None, weight=weight, activations="dynamic")
-        return self
-
 
 default_qconfig = QConfig()
 default_dynamic_qconfig = QConfig(activations="dynamic")
@@ -111,7 +90,7 @@ def get_default_qconfig(backend: str = "x86", version: int = 0) -> QConfig:
     return default_qconfig
 
 
-def _from_observers(activation: ObserverFactory | None, weight: ObserverFactory | None) -> QConfig:
+def _from_observers(activation: MakeObserver | None, weight: MakeObserver | None) -> QConfig:
     """Read what a pair of `torch.ao` observers states through its dtype and is_dynamic."""
     watcher = activation() if activation else None
     dtype = getattr(watcher, "dtype", torch.quint8)
@@ -130,7 +109,7 @@ def _from_observers(activation: ObserverFactory | None, weight: ObserverFactory 
     return QConfig(activation, weight, activations="static" if activation else "auto")
 
 
-def _refuse_idle_observer(path: str, role: str, factory: ObserverFactory | None) -> None:
+def _refuse_idle_observer(path: str, role: str, factory: MakeObserver | None) -> None:
     """These choose no scales. A NoopObserver may still state a float dtype."""
     observer = factory() if factory else None
     name = type(observer).__name__
@@ -179,7 +158,7 @@ def _unknown_path(path: str, known: Collection[str]) -> ValueError:
 
 
 class QConfigMap:
-    """A checked `qconfig_dict`. The longest path that holds a module gives its settings."""
+    """A checked `qconfig_dict`, as plain settings in which each kind of observer has a number."""
 
     def __init__(self, qconfig_dict: Mapping[str, Any], known_paths: Collection[str], dynamic: bool) -> None:
         if not isinstance(qconfig_dict, Mapping):
@@ -187,23 +166,41 @@ class QConfigMap:
                 "qconfig_dict must map module paths to QConfigs, as {'': default_qconfig} does,"
                 f" but it is a {type(qconfig_dict).__name__}"
             )
-        self._by_path: dict[str, QConfig | None] = {}
+        self._factories: list[MakeObserver | None] = [None]
+        by_path: dict[str, _C.Settings | None] = {}
         for path, given in qconfig_dict.items():
             if not isinstance(path, str):
                 raise ValueError(f"the keys of qconfig_dict must be module paths, but one is {path!r}")
             if path not in known_paths:
                 raise _unknown_path(path, known_paths)
             qconfig = _normalize(path, given)
-            if dynamic and qconfig and qconfig.needs_calibration:
+            if dynamic and qconfig and self._settings(qconfig).needs_calibration:
                 qconfig = dataclasses.replace(qconfig, activation=None, activations="dynamic")
-            self._by_path[path] = qconfig
+            by_path[path] = self._settings(qconfig) if qconfig else None
+        self.settings = _C.SettingsMap(by_path)
 
-    def __getitem__(self, path: str) -> QConfig | None:
-        while path and path not in self._by_path:
-            path = path.rpartition(".")[0]
-        return self._by_path.get(path)
+    def factory(self, number: int) -> MakeObserver | None:
+        """What makes the observer that some settings name. None stands for jitquant's own."""
+        return self._factories[number]
 
-    def is_quantized(self, path: str) -> bool:
-        """Whether more than embedding tables may change at this path."""
-        qconfig = self[path]
-        return qconfig is not None and not qconfig.embeddings_only
+    def _number(self, factory: MakeObserver | None) -> int:
+        # Two calls of with_args make equal factories that do not compare equal.
+        known = list(map(repr, self._factories))
+        if repr(factory) in known:
+            return known.index(repr(factory))
+        self._factories.append(factory)
+        return len(known)
+
+    def _settings(self, qconfig: QConfig) -> _C.Settings:
+        wants_winograd = qconfig.activations == "auto" if qconfig.winograd is None else qconfig.winograd
+        return _C.Settings(
+            is_fp16=qconfig.dtype == torch.float16,
+            activations=getattr(_C.Activations, qconfig.activations.upper()),
+            weight_bits=qconfig.weight_bits,
+            embedding_bits=qconfig.embedding_bits,
+            embeddings_only=qconfig.embeddings_only,
+            allows_winograd=wants_winograd and qconfig.weight_bits == 8,
+            quantizes_backward=qconfig.quantize_backward,
+            activation_observer=self._number(qconfig.activation),
+            weight_observer=self._number(qconfig.weight),
+        )

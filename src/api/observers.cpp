@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "api/rounding.h"
-#include "passes/passes.h"
+#include "passes/ir/attribute_names.h"
 
 namespace jitquant::api {
 namespace {
@@ -40,21 +40,10 @@ Module rangeObserver() {
     observer.register_attribute(prefix + "low", c10::FloatType::get(), kInfinity);
     observer.register_attribute(prefix + "high", c10::FloatType::get(), -kInfinity);
   }
-  // Those of a layer. NaN or inf is an error if there is a refusal.
+  // A layer that needs calibration has one, which makes NaN or inf an error.
   observer.register_attribute("refusal", c10::StringType::get(), "");
-  observer.register_attribute("op", c10::StringType::get(), "");
-  observer.register_attribute("qconfig", c10::IntType::get(), static_cast<int64_t>(QConfig::Float));
-  observer.register_attribute("may_be_static", c10::BoolType::get(), false);
   observer.define(kRangeObserver);
   return observer;
-}
-
-QConfig qconfigAt(const QConfigDict& qconfigs, std::string path) {
-  while (!path.empty() && !qconfigs.contains(path)) {
-    const size_t dot = path.rfind('.');
-    path.resize(dot == std::string::npos ? 0 : dot);
-  }
-  return qconfigs.contains(path) ? qconfigs.at(path) : QConfig::Float;
 }
 
 double lowOf(const Module& observer) { return observer.attr("low").toDouble(); }
@@ -62,25 +51,15 @@ double highOf(const Module& observer) { return observer.attr("high").toDouble();
 
 }  // namespace
 
-passes::ObserverFactory observersFor(const QConfigDict& qconfigs) {
+passes::ObserverFactory minMaxObservers() {
   const Module prototype = rangeObserver();
   passes::ObserverFactory factory;
-  factory.isQuantized = [=](const std::string& path) { return qconfigAt(qconfigs, path) != QConfig::Float; };
-  factory.activationKey = [=](const std::string& path) {
-    return qconfigAt(qconfigs, path) == QConfig::Int8 ? std::optional<int64_t>(0) : std::nullopt;
-  };
-  factory.activation = [=](const std::string&) { return prototype.copy(); };
-  factory.layer = [=](const std::string& path, const std::string& op,
-                      const passes::Window&) -> std::optional<Module> {
-    const QConfig qconfig = qconfigAt(qconfigs, path);
-    if (qconfig == QConfig::Float) return std::nullopt;
+  factory.activation = [=](const std::string&, const passes::Settings&) { return prototype.copy(); };
+  factory.layer = [=](const passes::LayerInfo& layer, const passes::Window&) {
     Module observer = prototype.copy();
-    observer.setattr("op", op);
-    observer.setattr("qconfig", static_cast<int64_t>(qconfig));
-    if (qconfig == QConfig::Int8 && op.starts_with("conv")) {
-      observer.setattr("may_be_static", true);
+    if (layer.mayBeStatic()) {
       observer.setattr("refusal",
-                       c10::str("the input of ", op, " layer '", path,
+                       c10::str("the input of ", layer.op, " layer '", layer.path,
                                 "' holds NaN or inf, so this batch was not used for calibration."));
     }
     return observer;
@@ -97,7 +76,7 @@ void requireCalibration(const Module& prepared) {
     if (!slot.isModule()) continue;
     const Module observer = slot.toModule();
     TORCH_CHECK_VALUE(observer.hasattr("refusal"), "the model was prepared in Python. Convert it there.");
-    isNeeded = isNeeded || observer.attr("may_be_static").toBool();
+    isNeeded = isNeeded || !observer.attr("refusal").toStringRef().empty();
     hasRun = hasRun || lowOf(observer) <= highOf(observer);
   }
   TORCH_CHECK_VALUE(hasRun || !isNeeded,
@@ -105,14 +84,11 @@ void requireCalibration(const Module& prepared) {
                     "converting it, or use QConfig::DynamicInt8, which needs none.");
 }
 
-std::optional<passes::QParams> activationParams(const Module& observer) {
+passes::RangeOrReason rangeOf(const Module& observer) {
   const double low = lowOf(observer), high = highOf(observer);
   // Constant data, such as zeros, says nothing of the range.
-  return std::isfinite(high - low) && low < high ? std::optional(rangeParams(low, high)) : std::nullopt;
+  if (std::isfinite(high - low) && low < high) return passes::Range{rangeParams(low, high)};
+  return "calibration gave no range for its input";
 }
-
-QConfig qconfigOf(const Module& observer) { return static_cast<QConfig>(observer.attr("qconfig").toInt()); }
-
-std::string opOf(const Module& observer) { return observer.attr("op").toStringRef(); }
 
 }  // namespace jitquant::api

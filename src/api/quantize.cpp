@@ -5,27 +5,34 @@
 #include "passes/pipeline.h"
 
 namespace jitquant {
+namespace {
+
+std::optional<passes::Settings> settingsFor(QConfig qconfig) {
+  if (qconfig == QConfig::Float) return std::nullopt;
+  return passes::Settings{
+      .isFp16 = qconfig == QConfig::Float16,
+      .activations = qconfig == QConfig::Int8 ? passes::Activations::Auto : passes::Activations::Dynamic};
+}
+
+}  // namespace
 
 using torch::jit::Module;
 
 Module prepare(const Module& model, const QConfigDict& qconfigs) {
   const std::set<std::string> paths = passes::modulePaths(model);
+  passes::SettingsMap::ByPath settings;
   for (const auto& [path, qconfig] : qconfigs) {
     TORCH_CHECK_VALUE(paths.contains(path), "the qconfigs name '", path,
                       "', which is not a submodule of the model. Freezing removes submodules.");
+    settings.emplace(path, settingsFor(qconfig));
   }
-  return passes::prepare(model, api::observersFor(qconfigs));
+  return passes::prepare(model, passes::SettingsMap(std::move(settings)), api::minMaxObservers());
 }
 
 Module convert(const Module& prepared, const std::vector<std::string>& preserved) {
   api::requireCalibration(prepared);
-  passes::Chooser chooser;
-  chooser.activation = api::activationParams;
-  chooser.layers = api::chooseLayers;
-  chooser.mergeKey = [](const Module& observer) {
-    return std::to_string(static_cast<int>(api::qconfigOf(observer)));
-  };
-  return passes::convert(prepared, chooser, /*debug=*/false, preserved);
+  const passes::Plan plan = passes::analyze(prepared, api::rangeOf, {.preserved = preserved});
+  return passes::lower(plan, api::chooseLayers(plan.layers));
 }
 
 }  // namespace jitquant

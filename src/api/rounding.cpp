@@ -1,9 +1,9 @@
 #include "api/rounding.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
-
 #include <algorithm>
 #include <cmath>
+
+#include "passes/ir/calls.h"
 
 namespace jitquant::api {
 namespace {
@@ -25,10 +25,10 @@ at::Tensor symmetricScales(const at::Tensor& matrix) {
   return matrix.abs().amax(1).div(127).clamp_min(kMinScale);
 }
 
+at::Tensor roundToFp16(const at::Tensor& weight) { return weight.clamp(-kFp16Max, kFp16Max).to(at::kHalf); }
+
 at::Tensor rotated(const at::Tensor& matrix) {
-  torch::jit::Stack stack{matrix};
-  c10::Dispatcher::singleton().findSchemaOrThrow("jitquant::rotate", "").callBoxed(stack);
-  return stack.front().toTensor();
+  return passes::runOperator(passes::jq::rotate, {matrix}).toTensor();
 }
 
 // Rotation flattens the outliers that trained activations tend to have, so it is the first choice. But it

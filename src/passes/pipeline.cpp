@@ -2,7 +2,14 @@
 
 #include <c10/core/GradMode.h>
 
-#include "passes/passes.h"
+#include "passes/canonicalize/passes.h"
+#include "passes/fuse/passes.h"
+#include "passes/ir/attribute_names.h"
+#include "passes/layers/list_layers.h"
+#include "passes/observe/passes.h"
+#include "passes/quantize/passes.h"
+#include "passes/streamline/passes.h"
+#include "passes/training/passes.h"
 
 namespace jitquant::passes {
 namespace {
@@ -44,22 +51,19 @@ void copyRequiresGrad(const Module& source, const Module& target) {
   }
 }
 
-// Leaves annotations in the place of observers or fake quantizers. Returns whether it was the latter.
-bool undoPrepare(const Module& module) {
-  const bool isTrained = module.attr(kObservers).toModule().hasattr(kBatchNormFrozen);
+// Leaves annotations in the place of observers or fake quantizers.
+void undoPrepare(const Module& module, const ObservedLayers& layers, bool isTrained) {
   for (const GraphPtr& graph : graphsOf(module)) {
     if (isTrained) removeWeightQuantizers(module, graph);
-    removeObservers(module, graph);
+    removeObservers(module, graph, layers);
   }
   if (isTrained) {
     fixEvalMode(module);
   } else {
     restoreInitialState(module);
   }
-  return isTrained;
 }
 
-// Rewrites of the frozen float graph that leave less to compute, and more to fuse.
 void streamline(const GraphPtr& graph) {
   lowerSizeArithmetic(graph);
   foldWeightSplits(graph);
@@ -79,21 +83,45 @@ Module frozenForm(const Module& module, const std::vector<std::string>& preserve
   return frozen;
 }
 
+// No constant folding happens here: it would turn unpacked weights back into float ones.
+void lowerGraph(const GraphPtr& graph, bool isTrained, bool debug) {
+  // Training did not round the operands of attention.
+  if (!debug) fuseAttention(graph, /*allowsInt8=*/!isTrained);
+  Selection selection = selectOperators(graph, isTrained);
+  restoreLayouts(graph, selection);
+  lowerPointwiseConvs(graph, selection);
+  insertQuantDequant(graph, selection);
+  if (debug) {
+    unpackWeights(graph);
+    simulateWinograd(graph);
+  } else {
+    fusePatterns(graph, selection);
+    fuseRecurrent(graph);
+    fuseLookups(graph);
+    fuseLayerNorm(graph);
+    fuseInputQuantization(graph);
+    fuseGates(graph);
+    fuseFeedForward(graph);
+    fuseHeadViews(graph);
+  }
+  finalize(graph);
+}
+
 }  // namespace
 
-Module prepare(const Module& module, const ObserverFactory& factory) {
+Module prepare(const Module& module, const SettingsMap& settings, const ObserverFactory& observers) {
   const c10::NoGradGuard noGrad;
   Module prepared = canonicalCopy(module);
   for (const GraphPtr& graph : graphsOf(prepared)) {
-    expandFusedTransformers(prepared, graph, factory);
-    markFloatOps(graph, factory);
+    expandFusedTransformers(prepared, graph, settings);
+    markFloatOps(graph, settings);
   }
   saveInitialState(prepared);
-  insertObservers(prepared, factory);
+  saveLayers(prepared, insertObservers(prepared, settings, observers));
   return prepared;
 }
 
-Module prepareQat(const Module& module, const ObserverFactory& observers,
+Module prepareQat(const Module& module, const SettingsMap& settings, const ObserverFactory& observers,
                   const QuantizerFactory& quantizers) {
   const c10::NoGradGuard noGrad;
   checkTrainableModel(module);
@@ -103,61 +131,58 @@ Module prepareQat(const Module& module, const ObserverFactory& observers,
     skipFastPaths(graph);
     simplify(graph);
     canonicalize(prepared, graph);
-    expandFusedTransformers(prepared, graph, observers);
-    markFloatOps(graph, observers);
+    expandFusedTransformers(prepared, graph, settings);
+    markFloatOps(graph, settings);
   }
   numberSites(prepared);
-  // Placement is decided on the graphs that convert will see.
+  // Placement is decided on the graphs that analyze will see.
   const Module evalCopy = privateCopy(prepared);
   fixEvalMode(evalCopy);
   Module frozen = frozenForm(evalCopy, {});
-  insertFakeQuantizers(prepared, placeRounding(frozen, observers), quantizers);
+  const Placements placements = placeRounding(frozen, settings, observers);
+  insertFakeQuantizers(prepared, placements, quantizers);
+  saveLayers(prepared, placements.layers);
   makeBatchNormFreezable(prepared);
   copyRequiresGrad(module, prepared);
   return prepared;
 }
 
-Module convert(const Module& prepared, const Chooser& chooser, bool debug,
-               const std::vector<std::string>& preserved) {
+bool isTrainable(const Module& module) {
+  return module.hasattr(kObservers) && module.attr(kObservers).toModule().hasattr(kBatchNormFrozen);
+}
+
+Plan analyze(const Module& prepared, const RangeReader& readRange, const AnalysisOptions& options) {
   TORCH_CHECK_VALUE(!prepared.hasattr(kLayerNotes), "the model is already quantized.");
   TORCH_CHECK_VALUE(
       prepared.hasattr(kObservers),
       "the model is not prepared. Convert the module that prepare_jit or prepare_dynamic_jit returns.");
   const c10::NoGradGuard noGrad;
+  const bool isTrained = isTrainable(prepared);
+  const ObservedLayers observed = loadLayers(prepared);
   const Module copy = privateCopy(prepared);
-  const bool isTrained = undoPrepare(copy);
+  undoPrepare(copy, observed, isTrained);
 
-  Module module = frozenForm(copy, preserved);
-  const Module observers = copy.attr(kObservers).toModule();
+  const Module module = frozenForm(copy, options.preserved);
+  // In training each weight has a quantizer of its own, so none can be regrouped.
   if (!isTrained) splitOverlappingLayers(module);
-  mergeSiblingLayers(module, observers, chooser);
-  // No constant folding from here on: it would turn quantized weights back into float ones.
-  chooseSchemes(module, observers, chooser);
-  for (const GraphPtr& graph : graphsOf(module)) {
-    if (!debug) fuseAttention(graph);
-    if (isTrained) {
-      keepAttentionFloat(graph);
-      clampToTrainedLevels(graph, observers);
-    }
-    restoreLayouts(graph);
-    lowerPointwiseConvs(graph);
-    (isTrained ? insertTrainedQuantDequant : insertQuantDequant)(graph);
-    insertPrepack(graph);
-    if (debug) {
-      simulateWinograd(graph);
-      continue;
-    }
-    fuse(graph);
-    fuseRecurrent(graph);
-    fuseLookups(graph);
-    fuseLayerNorm(graph);
-    fuseInputQuantization(graph);
-    fuseGates(graph);
-    fuseFeedForward(graph);
-    fuseHeadViews(graph);
+  if (!isTrained && options.mergesLayers) mergeSiblingLayers(module, observed);
+  const Module observers = copy.attr(kObservers).toModule();
+  const Ranges ranges = annotateRanges(module, observers, readRange);
+  Plan plan{module, listLayers(module, observers, observed, ranges), isTrained};
+  if (isTrained) {
+    for (const GraphPtr& graph : graphsOf(module)) clampToTrainedLevels(graph, ranges);
   }
-  foldPrepack(module);
-  for (const GraphPtr& graph : graphsOf(module)) finalize(graph);
+  return plan;
+}
+
+Module lower(const Plan& plan, const std::vector<LayerChoice>& choices, bool debug) {
+  checkChoices(plan.layers, choices);
+  const c10::NoGradGuard noGrad;
+  Module module = privateCopy(plan.module);
+  for (const GraphPtr& graph : graphsOf(module)) applyChoices(graph, choices);
+  packWeights(module, choices);
+  noteLayers(module, choices);
+  for (const GraphPtr& graph : graphsOf(module)) lowerGraph(graph, plan.isTrained, debug);
   return module;
 }
 
@@ -171,11 +196,7 @@ std::set<std::string> modulePaths(const Module& module) {
   for (const auto& part : module.named_modules()) paths.insert(part.name);
   for (const auto& method : module.get_methods()) {
     for (const Node* node : allNodes(method.graph())) {
-      const std::string path = pathOf(node);
-      for (size_t dot = path.find('.'); dot != std::string::npos; dot = path.find('.', dot + 1)) {
-        paths.insert(path.substr(0, dot));
-      }
-      paths.insert(path);
+      for (std::string path = pathOf(node); !path.empty(); path = parentPath(path)) paths.insert(path);
     }
   }
   return paths;

@@ -1,21 +1,44 @@
-// The passes in their order. Each function returns a new module and leaves its argument as it was.
+// The way of a model: prepare, calibrate or train, analyze, choose and lower. The caller does the steps in
+// between. Each function leaves its arguments as they were.
 #pragma once
 
 #include <set>
 
-#include "passes/training/training.h"
+#include "passes/policy/choice.h"
+#include "passes/policy/observers.h"
 
 namespace jitquant::passes {
 
 // A module that computes what `module` does, and observes it.
-Module prepare(const Module& module, const ObserverFactory& factory);
+Module prepare(const Module& module, const SettingsMap& settings, const ObserverFactory& observers);
 
 // A trainable module that rounds what the converted one will. `observers` only decide where.
-Module prepareQat(const Module& module, const ObserverFactory& observers, const QuantizerFactory& quantizers);
+Module prepareQat(const Module& module, const SettingsMap& settings, const ObserverFactory& observers,
+                  const QuantizerFactory& quantizers);
 
-// With `debug`, float ops between quantize and dequantize stand where the fused ops would.
-Module convert(const Module& prepared, const Chooser& chooser, bool debug,
-               const std::vector<std::string>& preserved);
+// Whether it came from prepareQat.
+bool isTrainable(const Module& module);
+
+// All about a prepared model that no choice changes. It can be lowered any number of times.
+struct Plan {
+  // Frozen and in float. Its ops are annotated with their ranges, and with the ids of their layers.
+  Module module;
+  std::vector<Layer> layers;
+  bool isTrained = false;
+};
+
+struct AnalysisOptions {
+  // The paths of the attributes that are to stay readable and writable.
+  std::vector<std::string> preserved = {};
+  // False keeps apart the layers that could be one, so that each has its own entry in the plan.
+  bool mergesLayers = true;
+};
+
+Plan analyze(const Module& prepared, const RangeReader& readRange, const AnalysisOptions& options = {});
+
+// The converted model, given a choice for each of the plan's layers. With `debug`, float ops between quantize
+// and dequantize stand where the fused ops would.
+Module lower(const Plan& plan, const std::vector<LayerChoice>& choices, bool debug = false);
 
 // A frozen float module with batch norms folded into convolutions. Its ops remember their paths.
 Module fuseConvBn(const Module& module);

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .. import _C
-from ..reports.inspection import PACKED_PREFIX, Node, all_nodes, arguments
+from ..reports.inspection import Node, all_nodes, arguments
 from . import dynamic_rules, static_rules  # noqa: F401  (they fill RULES)
 from .graphs import Value, elements, graphs_of, is_constant, replace
 from .packed import Weight, unpacked
@@ -16,7 +16,7 @@ from .target import Target
 
 def _packed_name(value: Value) -> str | None:
     node = value.node()
-    is_packed = node.kind() == "prim::GetAttr" and node.s("name").startswith(PACKED_PREFIX)
+    is_packed = node.kind() == "prim::GetAttr" and node.s("name").startswith(_C.PACKED_PREFIX)
     return node.s("name") if is_packed else None
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _C
 from ..numerics.fitting import ROTATION_BLOCK
-from ..numerics.weights import FP16_MAX
 from .epilogues import activated
 from .graphs import Value
 from .packed import Table, Weight
@@ -92,7 +92,7 @@ def _linear_gated(t: Target, op: str, x: Value, gate: Value, dim: int, **layer: 
 
 @rule("round_to_fp16")
 def _round_to_fp16(t: Target, op: str, x: Value) -> Value:
-    return t.aten.to(t.aten.to(t.aten.clamp(x, -FP16_MAX, FP16_MAX), torch.float16), torch.float32)
+    return t.aten.to(t.aten.to(t.aten.clamp(x, -_C.FP16_MAX, _C.FP16_MAX), torch.float16), torch.float32)
 
 
 @rule("attention")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .. import _C
 from .graphs import Value
 from .target import Grid, Target
 
@@ -18,9 +19,11 @@ def activated(aten: Any, x: Any, name: str, alpha: float = 0) -> Any:
     """`aten` is a graph builder's, or `torch.ops.aten`."""
     if name == "none":
         return x
-    if name == "gelu_tanh":
-        return aten.gelu(x, approximate="tanh")
-    return getattr(aten, name)(x, alpha) if name in ("elu", "leaky_relu") else getattr(aten, name)(x)
+    record = _C.ACTIVATIONS[name]
+    keywords: dict[str, Any] = {"approximate": record.approximate} if record.approximate else {}
+    if record.alpha:
+        keywords[record.alpha] = alpha
+    return getattr(aten, record.op)(x, **keywords)
 
 
 class Epilogue(NamedTuple):

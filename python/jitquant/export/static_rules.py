@@ -1,12 +1,12 @@
 """The decomposition of each static operator. See docs/operators.md for what they mean."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .. import _C
 from ..numerics.scales import range_params
 from ..numerics.winograd import plain_kernel
 from .epilogues import Epilogue, activated, input_limits
@@ -18,6 +18,8 @@ from .target import Grid, Held, Target
 DIMS = (1, 2, 3)
 # On this grid a tensor is its own levels.
 LEVELS = Grid(1.0, 0)
+INPUT = ("x", "x_scale", "x_zero_point")
+RESIDUAL = ("residual", "residual_scale", "residual_zero_point")
 
 
 def _read(t: Target, x: Value, grid: Grid) -> Value:
@@ -29,10 +31,10 @@ def _read(t: Target, x: Value, grid: Grid) -> Value:
     return t.rounded(t.aten.add(t.aten.mul(x, grid.scale / held.grid.scale), offset), grid)
 
 
-def _operand(t: Target, arguments: dict[str, Any], name: str) -> tuple[Value, Grid]:
-    """Takes a tensor and its parameters out of `arguments`."""
-    x, prefix = arguments.pop(name), "x" if name == "q" else name
-    grid = Grid(arguments.pop(f"{prefix}_scale"), arguments.pop(f"{prefix}_zero_point"))
+def _operand(t: Target, arguments: dict[str, Any], names: tuple[str, str, str]) -> tuple[Value, Grid]:
+    """Takes a tensor, its scale and its zero point out of `arguments`."""
+    x, scale, zero_point = map(arguments.pop, names)
+    grid = Grid(scale, zero_point)
     return None if x is None else _read(t, t.value(x), grid), grid
 
 
@@ -81,23 +83,14 @@ def _cat(t: Target, op: str, tensors: Value, scales: Value, zero_points: Value, 
     return Epilogue.taken_from(others).apply(t, t.aten.cat(parts, others["dim"]))
 
 
-def _followers() -> Iterator[str]:
-    """The operators that are an op of torch's with that name, between operands and an epilogue."""
-    for name in torch._C._dispatch_get_all_op_names():
-        if name.startswith("jitquant::"):
-            op = name.removeprefix("jitquant::")
-            last = [x.name for x in getattr(torch.ops.jitquant, op).default._schema.arguments[-4:]]
-            if last == ["scale", "zero_point", "min", "max"] and hasattr(torch.ops.aten, op):
-                yield op
-
-
-@rule(*_followers(), "add_scaled")
+@rule(*(op for op, record in _C.FOLLOWERS.items() if not record.activates))
 def _follower(t: Target, op: str, **arguments: Any) -> Value:
-    names = [name for name in arguments if name == "q" or f"{name}_scale" in arguments]
-    operands = [_operand(t, arguments, name)[0] for name in names]
+    """An op of torch's, between operands and an epilogue."""
+    record = _C.FOLLOWERS[op]
+    operands = [_operand(t, arguments, names)[0] for names in record.operands]
     epilogue = Epilogue.taken_from(arguments)
     keywords = {"alpha": arguments.pop("alpha")} if "alpha" in arguments else {}
-    y = t.call(f"aten::{op.removesuffix('_scaled')}", *operands, *arguments.values(), **keywords)
+    y = t.call(f"aten::{record.op}", *operands, *arguments.values(), **keywords)
     return epilogue.apply(t, y)
 
 
@@ -105,7 +98,7 @@ def _follower(t: Target, op: str, **arguments: Any) -> Value:
 def _norm(
     t: Target, op: str, weight: Any, bias: Any, eps: float, activation: str, alpha: float, **others: Any
 ) -> Value:
-    x, _ = _operand(t, others, "x")
+    x, _ = _operand(t, others, INPUT)
     if op == "batch_norm":
         statistics = others["running_mean"], others["running_var"]
         y = t.aten.batch_norm(x, weight, bias, *statistics, False, 0.0, eps, False)
@@ -148,7 +141,7 @@ def _layer(
 ) -> Value:
     """Our layers finish their float sums. Elsewhere those must be rounded first, and no range was observed
     for them. But there is one beyond which the final result saturates, so no calibration is needed."""
-    (x, grid), (residual, residual_grid) = _operand(t, others, "x"), _operand(t, others, "residual")
+    (x, grid), (residual, residual_grid) = _operand(t, others, INPUT), _operand(t, others, RESIDUAL)
     epilogue = Epilogue.taken_from(others)
     low, high = epilogue.limits()
     if residual is not None:

@@ -25,11 +25,12 @@ MAX_IMAGE_CHANNELS = 4
 
 def may_be_dynamic(layer: _C.Layer) -> bool:
     """Whether the layer is pointwise, and its input is float anyway."""
-    settings = layer.observer
-    if layer.source not in ("gate", "pool") or settings.activations == "static" or not settings.takes_sample:
+    observer = layer.observer
+    reads_float = layer.source in (_C.InputSource.GATE, _C.InputSource.POOL)
+    if not reads_float or layer.settings.activations == _C.Activations.STATIC or not observer.takes_sample:
         return False
-    kernel, stride, padding, _ = settings.sample.window
-    has_one_group = layer.weight.size(1) == settings.channels.extremes.size(-1)
+    kernel, stride, padding, _ = observer.sample.window
+    has_one_group = layer.weight.size(1) == observer.channels.extremes.size(-1)
     return has_one_group and max(kernel + stride) == 1 and max(padding) == 0
 
 
@@ -71,14 +72,13 @@ def static_rounding(layer: _C.Layer, matrix: Tensor, rows: Tensor) -> Rounding:
     is_depthwise = layer.weight.size(1) == 1 and rows.size(1) > matrix.size(1)
     if layer.input and (shifted := _on_pixel_grid(layer, matrix, rows)):
         return shifted
-    if not layer.input or not (
-        layer.source in ("activation", "cat") or (is_depthwise and layer.producer is None)
-    ):
+    has_uneven_channels = layer.source in (_C.InputSource.ACTIVATION, _C.InputSource.CAT)
+    if not layer.input or not (has_uneven_channels or (is_depthwise and layer.producer is None)):
         return plain
     reach = _reach(layer.observer.channels.extremes)
     zero_points = {layer.input.zero_point, *(ZERO_POINTS if reach[0].max() > 0 else ())}
     trials = Trials(matrix, rows)
     candidates = [_with_zero_point(reach, z, rows.size(1)) for z in sorted(zero_points)]
     error, best = min(((trials.error(rounding), rounding) for rounding in candidates), key=lambda x: x[0])
-    share = FREE_SHARE if layer.source == "activation" else PAID_SHARE
+    share = FREE_SHARE if layer.source == _C.InputSource.ACTIVATION else PAID_SHARE
     return best if error < share * trials.error(plain) else plain

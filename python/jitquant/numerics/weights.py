@@ -17,7 +17,6 @@ BLOCK = 256
 PANEL = 16
 # Shrinks the correlations, so that the rounding does not fit the sample's noise.
 DAMPING = 0.05
-FP16_MAX = torch.finfo(torch.float16).max
 
 
 class QuantizedWeight(NamedTuple):
@@ -34,10 +33,6 @@ class QuantizedWeight(NamedTuple):
 def identity(tensor: Tensor) -> Hashable:
     """Equal for tensors that show the same memory in the same way."""
     return tensor.data_ptr(), tensor.shape, tensor.stride()
-
-
-def round_to_fp16(weight: Tensor) -> Tensor:
-    return weight.clamp(-FP16_MAX, FP16_MAX).half()
 
 
 def greatest_level(bits: int) -> int:

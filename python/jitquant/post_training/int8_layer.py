@@ -12,9 +12,8 @@ from ..numerics.equalization import choose_gains
 from ..numerics.fitting import MIN_ROWS, Fit, Rounding, Trials, dynamic_roundings, fit
 from ..numerics.gains import with_input_gains
 from ..numerics.weights import as_matrix, round_as_observed, round_to_nearest, shaped_like
+from .observers import NEVER_REACHED
 from .sample import sampled_rows, sampled_tiles
-
-NEVER_REACHED = "calibration never reached it"
 
 
 def _handicap(rounding: Rounding) -> float:
@@ -26,10 +25,10 @@ def _handicap(rounding: Rounding) -> float:
 class Int8Layer:
     """A weight, and the layers that use it with the same settings. They get one packed weight."""
 
-    def __init__(self, sites: list[_C.Layer]) -> None:
-        self.sites = sites
-        self.layer = next((site for site in sites if site.input), sites[0])
-        self.settings = self.layer.observer
+    def __init__(self, twins: list[_C.Layer]) -> None:
+        self.twins = twins
+        self.layer = next((twin for twin in twins if twin.input), twins[0])
+        self.settings, self.observer = self.layer.settings, self.layer.observer
         self.input_gains: Tensor | None = None
         self.output_gains: Tensor | None = None
         self.is_winograd = False
@@ -39,17 +38,17 @@ class Int8Layer:
 
     def _rows(self) -> Tensor | None:
         """Not kept between steps, since each step visits all layers, and their samples are large in float."""
-        return sampled_rows(site.observer.sample for site in self.sites)
+        return sampled_rows(twin.observer.sample for twin in self.twins)
 
     def can_equalize(self) -> bool:
         # Gains spread the columns of a weight apart, which fewer bits cannot afford.
-        is_full_conv = self.settings.op != "linear" and self.settings.weight_bits == 8
-        return len(self.sites) == 1 and self.settings.takes_sample and is_full_conv
+        is_full_conv = self.layer.kind != _C.LayerKind.LINEAR and self.settings.weight_bits == 8
+        return len(self.twins) == 1 and self.observer.takes_sample and is_full_conv
 
     def equalize_with(self, producer: "Int8Layer") -> None:
         rows, params = self._rows(), self.layer.input
         if rows is not None and params:
-            gains = choose_gains(self._matrix(), rows, self.settings.channels.extremes, params)
+            gains = choose_gains(self._matrix(), rows, self.observer.channels.extremes, params)
             self.input_gains = producer.output_gains = gains
 
     def _equalized(self) -> tuple[Tensor, Tensor | None]:
@@ -59,15 +58,15 @@ class Int8Layer:
         return with_input_gains(matrix, rows, self.input_gains)
 
     def _kernel_and_tiles(self) -> tuple[Tensor, Tensor]:
-        kernel, tiles = self.layer.weight, sampled_tiles(self.settings.sample)
+        kernel, tiles = self.layer.weight, sampled_tiles(self.observer.sample)
         if self.input_gains is None:
             return kernel, tiles
         return kernel / self.input_gains[:, None, None], tiles * self.input_gains[:, None, None]
 
     def winograd_saving(self) -> float:
         """Zero for a layer that cannot take the form, or whose sample is too small to judge it by."""
-        sample, channels = self.settings.sample, self.settings.channels
-        if len(self.sites) > 1 or not sample.keeps_tiles or sample.committed_seen < MIN_ROWS:
+        sample, channels = self.observer.sample, self.observer.channels
+        if len(self.twins) > 1 or not sample.keeps_tiles or sample.committed_seen < MIN_ROWS:
             return 0
         outputs, inputs = self.layer.weight.shape[:2]
         is_grouped = inputs != channels.extremes.size(2)
@@ -90,16 +89,16 @@ class Int8Layer:
     def _rounding(self, matrix: Tensor, rows: Tensor | None) -> Rounding:
         static = [Rounding(self.layer.input)] if self.layer.input else []
         may_refine = rows is not None and self.can_equalize() and self.input_gains is None
-        is_linear = self.settings.op == "linear" or (may_refine and may_be_dynamic(self.layer))
-        if static and (not is_linear or self.settings.activations == "static"):
+        is_linear = self.layer.kind == _C.LayerKind.LINEAR or (may_refine and may_be_dynamic(self.layer))
+        if static and (not is_linear or self.settings.activations == _C.Activations.STATIC):
             return static_rounding(self.layer, matrix, rows) if rows is not None and may_refine else static[0]
-        if not is_linear or self.settings.weight_observer is not None:
+        if not is_linear or self.observer.weight_observer is not None:
             return Rounding()
         if rows is None:
             return Rounding(rotate=_C.favours_rotation(matrix))
         trials = Trials(matrix, rows, self.settings.weight_bits)
-        has_one_site = len(self.sites) == 1
-        candidates = (static if has_one_site else []) + dynamic_roundings(matrix, rows, has_one_site)
+        is_alone = len(self.twins) == 1
+        candidates = (static if is_alone else []) + dynamic_roundings(matrix, rows, is_alone)
         return min(candidates, key=lambda rounding: trials.error(rounding) * _handicap(rounding))
 
     def _fit(self) -> Fit:
@@ -107,10 +106,10 @@ class Int8Layer:
             return winograd.fit_winograd(*self._kernel_and_tiles(), self.layer.input)
         matrix, rows = self._equalized()
         rounding = self._rounding(matrix, rows)
-        if self.settings.weight_observer is not None:
-            return Fit(rounding, round_as_observed(self.settings.weight_observer, matrix))
-        # The mean error at one site says nothing of that at another, whose input may be far smaller.
-        if rows is None or len(self.sites) > 1:
+        if self.observer.weight_observer is not None:
+            return Fit(rounding, round_as_observed(self.observer.weight_observer, matrix))
+        # The mean error of one layer says nothing of that of another, whose input may be far smaller.
+        if rows is None or len(self.twins) > 1:
             return Fit(rounding, round_to_nearest(rounding.matching(matrix), self.settings.weight_bits))
         return fit(matrix, rows, rounding, self.settings.weight_bits)
 
@@ -133,29 +132,38 @@ class Int8Layer:
         details = {name: values.tolist() for name, values in tensors.items() if values is not None}
         return json.dumps({"methods": [name for name, is_used in methods.items() if is_used], **details})
 
-    def choice(self) -> _C.LayerChoice:
-        fitted = self._fit()
-        rounding, weight, correction = fitted.rounding, fitted.weight, fitted.correction
-        scales, bias = weight.scales, self.layer.bias
-        if correction is not None:
-            bias = correction if bias is None else bias + correction
+    def _weight(self, fitted: Fit) -> _C.Int8Weight:
+        (values, scales, zero_points), bias = fitted.weight, self.layer.bias
+        if fitted.correction is not None:
+            bias = fitted.correction if bias is None else bias + fitted.correction
         if self.output_gains is not None:
             scales = (scales.view(-1, len(self.output_gains)) * self.output_gains).flatten()
             bias = None if bias is None else bias * self.output_gains
-        values = weight.values
         if not self.is_winograd:
             values = shaped_like(values, self.layer.weight, self.layer.channel_axis)
-        return _C.LayerChoice(
-            _C.Scheme.STATIC if rounding.static else _C.Scheme.DYNAMIC,
-            NEVER_REACHED if self.settings.needs_calibration and not self.settings.was_reached else "",
-            values if rounding.static else values.flatten(1),
-            scales,
-            weight.zero_points,
-            bias,
-            rounding.rotate,
-            rounding.shift,
-            rounding.gain,
-            self._details(fitted),
-            input=rounding.static if rounding.gain is not None or rounding.shift is not None else None,
-            winograd=self.is_winograd,
+        return _C.Int8Weight(
+            values if fitted.rounding.static else values.flatten(1), scales, zero_points, bias
         )
+
+    def _format(self, layer: _C.Layer, weight: _C.Int8Weight, rounding: Rounding) -> "_C.WeightFormat":
+        if not rounding.static:
+            return _C.DynamicInt8(weight, _C.RowRounding(rounding.rotate, rounding.shift, rounding.gain))
+        # A layer that calibration never reached may share the weight of a static one.
+        if not layer.input:
+            return _C.DynamicInt8(weight)
+        if self.is_winograd:
+            return _C.WinogradInt8(weight, layer.input)
+        if rounding.shift is None and rounding.gain is None:
+            return _C.StaticInt8(weight, layer.input)
+        shift = None if rounding.shift is None else rounding.shift.item()
+        return _C.StaticInt8(weight, rounding.static, shift, rounding.gain)
+
+    def choices(self) -> dict[int, _C.LayerChoice]:
+        """The choice for each of the layers, by its id."""
+        fitted = self._fit()
+        weight, details = self._weight(fitted), self._details(fitted)
+        reason = NEVER_REACHED if self.settings.needs_calibration and not self.observer.was_reached else ""
+        return {
+            layer.id: _C.LayerChoice(self._format(layer, weight, fitted.rounding), reason, details)
+            for layer in self.twins
+        }

@@ -6,19 +6,21 @@ one sees in a call is kept only if the whole call succeeds: see `ObserverFactory
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..numerics.scales import MIN_SCALE
+from .. import _C
+from ..numerics.scales import MIN_SCALE, activation_params
 from ..numerics.winograd import suits
-from ..qconfig import QConfig, QConfigMap
+from ..qconfig import MakeObserver, QConfigMap
 from ..torchscript import script
 from .sample import RowSample
 
 HISTOGRAM_BINS = 2048
+NEVER_REACHED = "calibration never reached it"
 
 
 def _is_finite(x: Tensor) -> bool:
@@ -139,31 +141,19 @@ class ChannelRanges(nn.Module):
         self.extremes, self.images, self.has_varied = self.pending, self.pending_images, self.pending_varied
 
 
-class LayerSettings(nn.Module):
-    """What convert needs to know of a layer's qconfig, in a form that is saved with the model."""
+class LayerObserver(nn.Module):
+    """The range of each of a layer's input channels, and a sample of what it multiplies."""
 
-    def __init__(self, op: str, qconfig: QConfig) -> None:
+    def __init__(self, layer: _C.LayerInfo, window: list[list[int]], weight: MakeObserver | None) -> None:
         super().__init__()
-        self.op, self.qconfig_key = op, repr(qconfig)
-        self.is_fp16, self.weight_bits = qconfig.dtype == torch.float16, qconfig.weight_bits
-        self.embedding_bits, self.embeddings_only = qconfig.embedding_bits, qconfig.embeddings_only
-        self.activations: str = qconfig.activations
-        self.needs_calibration = qconfig.needs_calibration
-
-
-class LayerObserver(LayerSettings):
-    """A layer's settings, the range of each of its input channels, and a sample of what it multiplies."""
-
-    def __init__(self, op: str, window: list[list[int]], qconfig: QConfig) -> None:
-        super().__init__(op, qconfig)
-        self.path = ""
-        # The pass that inserts observers reads this.
-        self.may_be_static = qconfig.may_be_static(op)
-        self.has_own_scales = qconfig.activation is None and qconfig.weight is None
-        self.weight_observer = _plain_observer(qconfig.weight()) if qconfig.weight else None
-        self.takes_sample = self.has_own_scales and (op == "linear" or bool(window))
-        self.sample = RowSample(window, qconfig.allows_winograd and suits(window))
-        self.tracks_channels = self.has_own_scales and bool(window)
+        settings = layer.settings
+        self.op, self.path = layer.op, ""
+        self.needs_calibration = settings.needs_calibration
+        has_own_scales = not (settings.activation_observer or settings.weight_observer)
+        self.weight_observer = _plain_observer(weight()) if weight else None
+        self.takes_sample = has_own_scales and (layer.kind == _C.LayerKind.LINEAR or bool(window))
+        self.sample = RowSample(window, settings.allows_winograd and suits(window))
+        self.tracks_channels = has_own_scales and bool(window)
         self.channels = ChannelRanges(len(window[0]) if window else 0)
         self.was_reached = self.pending_reached = False
         self.was_calibrated = self.pending_empty = False
@@ -207,7 +197,7 @@ def _plain_observer(module: nn.Module) -> nn.Module:
     return getattr(module, "activation_post_process", module)
 
 
-def _refuse_placeholder(factory: Callable[[], nn.Module] | None, role: str, path: str) -> None:
+def _refuse_placeholder(factory: MakeObserver | None, role: str, path: str) -> None:
     """These only state a dtype, which is enough for fp16 layers, tables and dynamic inputs."""
     name = type(_plain_observer(factory())).__name__ if factory else None
     if name in ("PlaceholderObserver", "NoopObserver"):
@@ -222,14 +212,12 @@ class Prototypes:
     """Copying a scripted module is far quicker than scripting another."""
 
     def __init__(self) -> None:
-        self._scripted: dict[str, Any] = {}
+        self._scripted: dict[Hashable, Any] = {}
 
-    def copy(self, key: object, make: Callable[[], nn.Module]) -> Any:
-        # Two calls of with_args make equal factories that do not compare equal.
-        name = repr(key)
-        if name not in self._scripted:
-            self._scripted[name] = script(make().eval())._c
-        return copy.deepcopy(self._scripted[name])
+    def copy(self, key: Hashable, make: Callable[[], nn.Module]) -> Any:
+        if key not in self._scripted:
+            self._scripted[key] = script(make().eval())._c
+        return copy.deepcopy(self._scripted[key])
 
 
 class ObserverFactory:
@@ -237,31 +225,28 @@ class ObserverFactory:
 
     def __init__(self, qconfigs: QConfigMap) -> None:
         self._qconfigs = qconfigs
-        self._keys: dict[object, int] = {}
         self._prototypes = Prototypes()
 
-    def layer(self, path: str, op: str, window: list[list[int]]) -> Any:
-        if not (qconfig := self._qconfigs[path]):
-            return None
-        own = qconfig.for_op(op)
-        if own.dtype == torch.int8 and not own.embeddings_only:
-            _refuse_placeholder(own.weight, "weight", path)
-        observer = self._prototypes.copy((op, window, qconfig), lambda: LayerObserver(op, window, own))
-        observer.setattr("path", path)
+    def layer(self, layer: _C.LayerInfo, window: list[list[int]]) -> Any:
+        settings = layer.settings
+        weight = self._qconfigs.factory(settings.weight_observer)
+        if not (settings.is_fp16 or settings.embeddings_only):
+            _refuse_placeholder(weight, "weight", layer.path)
+        key = (layer.op, settings, *map(tuple, window))
+        observer = self._prototypes.copy(key, lambda: LayerObserver(layer, window, weight))
+        observer.setattr("path", layer.path)
         return observer
 
-    def activation_key(self, path: str) -> int | None:
-        qconfig = self._qconfigs[path]
-        if not qconfig or not qconfig.needs_calibration:
-            return None
-        made = repr((qconfig.activation, qconfig.quantize_backward))
-        return self._keys.setdefault(made, len(self._keys))
-
-    def activation(self, path: str) -> Any:
-        qconfig = self._qconfigs[path]
-        factory = qconfig.activation if qconfig else None
+    def activation(self, path: str, settings: _C.Settings) -> Any:
+        factory = self._qconfigs.factory(settings.activation_observer)
         _refuse_placeholder(factory, "activation", path)
         return self._prototypes.copy(
-            factory,
+            settings.activation_observer,
             lambda: DelegatingObserver(_plain_observer(factory())) if factory else RangeObserver(),
         )
+
+
+def calibrated_range(observer: Any) -> _C.Range | str:
+    """What an activation's observer has settled on, or else why it has nothing."""
+    params = activation_params(observer)
+    return _C.Range(params) if params else NEVER_REACHED

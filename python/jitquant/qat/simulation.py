@@ -1,16 +1,16 @@
 """The modules that a model calls during quantization-aware training, to round as it will when converted."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.ao.quantization import fake_quantize as torch_quantizers
 
+from .. import _C
 from ..numerics.scales import MIN_SCALE
-from ..numerics.weights import FP16_MAX, greatest_level
-from ..post_training.observers import LayerSettings, Prototypes
-from ..qconfig import RECURRENT_OPS, TABLE_OPS, QConfig, QConfigMap
+from ..numerics.weights import greatest_level
+from ..post_training.observers import Prototypes
+from ..qconfig import MakeObserver, QConfigMap
 from .fake_quantize import FakeQuantize, FakeQuantizeWithBackward
 
 # These round as their observers say, so ours can stand in for them.
@@ -44,7 +44,7 @@ class StoredRounding(nn.Module):
 
     def __init__(self, bits: int) -> None:
         super().__init__()
-        self.is_fp16, self.limit, self.steps = bits == 16, FP16_MAX, 2**bits - 1
+        self.is_fp16, self.limit, self.steps = bits == 16, _C.FP16_MAX, 2**bits - 1
         self.register_buffer("fake_quant_enabled", torch.ones(1, dtype=torch.uint8))
 
     def forward(self, weight: Tensor) -> Tensor:
@@ -58,11 +58,11 @@ class StoredRounding(nn.Module):
         return weight + (rounded - values) * self.fake_quant_enabled
 
 
-class TrainedLayer(LayerSettings):
-    """A layer's settings, and the rounding of its weight and of a dynamic input."""
+class TrainedLayer(nn.Module):
+    """The rounding of a layer's weight, and of its input if that is dynamic."""
 
-    def __init__(self, op: str, qconfig: QConfig, axis: int, input: nn.Module, weight: nn.Module) -> None:
-        super().__init__(op, qconfig)
+    def __init__(self, axis: int, input: nn.Module, weight: nn.Module) -> None:
+        super().__init__()
         self.axis, self.input, self.weight = axis, input, weight
         self.is_rounded = not isinstance(weight, nn.Identity)
 
@@ -89,7 +89,9 @@ class TrainedLayer(LayerSettings):
         return torch.where(is_idle, weight, self.round_weight(weight * gain) / gain.masked_fill(is_idle, 1.0))
 
 
-def _as_stated(path: str, role: str, made: Any, qconfig: QConfig, is_dynamic: bool = False) -> FakeQuantize:
+def _as_stated(
+    path: str, role: str, made: Any, settings: _C.Settings, is_dynamic: bool = False
+) -> FakeQuantize:
     """The quantizer for what a qconfig makes: one of ours, one of torch's, or a bare observer."""
     where = f"the {role} quantizer for {path!r}"
     if not isinstance(made, FakeQuantize) or is_dynamic:
@@ -111,13 +113,14 @@ def _as_stated(path: str, role: str, made: Any, qconfig: QConfig, is_dynamic: bo
         )
     if role == "activation" and made.is_per_channel:
         raise ValueError(f"{where} is per channel, but a converted model has one scale for each activation")
-    made.quantize_backward |= qconfig.quantize_backward
+    made.quantize_backward |= settings.quantizes_backward
     return made
 
 
-def _activation_quantizer(path: str, qconfig: QConfig, bounds: tuple[float, float] | None) -> FakeQuantize:
-    made = qconfig.activation() if qconfig.activation else FakeQuantize(eps=MIN_SCALE)
-    quantizer = _as_stated(path, "activation", made, qconfig)
+def _activation_quantizer(
+    path: str, settings: _C.Settings, given: MakeObserver | None, bounds: tuple[float, float] | None
+) -> FakeQuantize:
+    quantizer = _as_stated(path, "activation", given() if given else FakeQuantize(eps=MIN_SCALE), settings)
     if bounds is None:
         return quantizer
     steps = quantizer.quant_max - quantizer.quant_min
@@ -126,11 +129,12 @@ def _activation_quantizer(path: str, qconfig: QConfig, bounds: tuple[float, floa
     return fixed
 
 
-def _weight_quantizer(path: str, op: str, qconfig: QConfig, axis: int) -> nn.Module:
-    if qconfig.dtype == torch.float16 or op in TABLE_OPS:
-        return StoredRounding(16 if qconfig.dtype == torch.float16 else qconfig.embedding_bits)
-    top = greatest_level(qconfig.weight_bits)
-    make: Callable[[], nn.Module] = qconfig.weight or FakeQuantize.with_args(
+def _weight_quantizer(layer: _C.LayerInfo, given: MakeObserver | None, axis: int) -> nn.Module:
+    settings = layer.settings
+    if settings.is_fp16 or layer.kind == _C.LayerKind.TABLE:
+        return StoredRounding(16 if settings.is_fp16 else settings.embedding_bits)
+    top = greatest_level(settings.weight_bits)
+    make: MakeObserver = given or FakeQuantize.with_args(
         quant_min=-top,
         quant_max=top,
         is_dynamic=True,
@@ -139,21 +143,24 @@ def _weight_quantizer(path: str, op: str, qconfig: QConfig, axis: int) -> nn.Mod
         eps=MIN_SCALE,
     )
     # One quantizer serves all the matrices of a recurrent op, so it can keep no range.
-    quantizer = _as_stated(path, "weight", make(), qconfig, is_dynamic=op in RECURRENT_OPS)
+    is_dynamic = layer.kind == _C.LayerKind.RECURRENT
+    quantizer = _as_stated(layer.path, "weight", make(), settings, is_dynamic)
     if quantizer.is_per_channel:
         quantizer.axis = quantizer.activation_post_process.ch_axis = axis
     return quantizer
 
 
-def _trained_layer(path: str, op: str, qconfig: QConfig, axis: int, can_round: bool) -> TrainedLayer:
-    if qconfig.dtype == torch.float16 and qconfig.activations == "static":
-        raise ValueError(f"static fp16, as {path!r} has, cannot be trained. Use float16_dynamic_qconfig.")
-    is_covered = op in TABLE_OPS or not qconfig.embeddings_only
-    if not (can_round and is_covered) or (op.startswith("conv") and not qconfig.needs_calibration):
-        return TrainedLayer(op, qconfig, axis, nn.Identity(), nn.Identity())
-    has_rows = qconfig.dtype == torch.int8 and op not in TABLE_OPS and not qconfig.may_be_static(op)
-    rows = RowRounding(qconfig.quantize_backward) if has_rows else nn.Identity()
-    return TrainedLayer(op, qconfig, axis, rows, _weight_quantizer(path, op, qconfig, axis))
+def _trained_layer(layer: _C.LayerInfo, weight: MakeObserver | None, axis: int, rounds: bool) -> TrainedLayer:
+    settings = layer.settings
+    if settings.is_fp16 and settings.activations == _C.Activations.STATIC:
+        raise ValueError(
+            f"static fp16, as {layer.path!r} has, cannot be trained. Use float16_dynamic_qconfig."
+        )
+    if not rounds:
+        return TrainedLayer(axis, nn.Identity(), nn.Identity())
+    has_rows = not (settings.is_fp16 or layer.kind == _C.LayerKind.TABLE or layer.may_be_static)
+    rows = RowRounding(settings.quantizes_backward) if has_rows else nn.Identity()
+    return TrainedLayer(axis, rows, _weight_quantizer(layer, weight, axis))
 
 
 class QuantizerFactory:
@@ -163,21 +170,18 @@ class QuantizerFactory:
         self._qconfigs = qconfigs
         self._prototypes = Prototypes()
 
-    def _qconfig(self, path: str) -> QConfig:
-        qconfig = self._qconfigs[path]
-        assert qconfig is not None, "the pass asks only where it has placed an observer"
-        return qconfig
-
-    def layer(self, path: str, op: str, axis: int, shape: list[int] | None) -> Any:
-        qconfig, can_round = self._qconfig(path).for_op(op), shape is not None
-        layer = self._prototypes.copy(
-            (op, qconfig, can_round), lambda: _trained_layer(path, op, qconfig, axis, can_round)
+    def layer(self, layer: _C.LayerInfo, axis: int, shape: list[int] | None) -> Any:
+        weight, rounds = self._qconfigs.factory(layer.settings.weight_observer), shape is not None
+        trained = self._prototypes.copy(
+            (layer.op, layer.settings, rounds), lambda: _trained_layer(layer, weight, axis, rounds)
         )
         # With all buffers at their final sizes, a checkpoint loads into a model that has not run.
-        if shape and layer.weight.hasattr("axis"):
-            layer.weight.set_channels(shape[axis])
-        return layer
+        if shape and trained.weight.hasattr("axis"):
+            trained.weight.set_channels(shape[axis])
+        return trained
 
-    def activation(self, path: str, bounds: tuple[float, float] | None) -> Any:
-        qconfig = self._qconfig(path)
-        return self._prototypes.copy((qconfig, bounds), lambda: _activation_quantizer(path, qconfig, bounds))
+    def activation(self, path: str, settings: _C.Settings, bounds: tuple[float, float] | None) -> Any:
+        given = self._qconfigs.factory(settings.activation_observer)
+        return self._prototypes.copy(
+            (settings, bounds), lambda: _activation_quantizer(path, settings, given, bounds)
+        )

@@ -1,5 +1,6 @@
 """Converts a trained model. Every scale is read from its quantizers, and no accuracy method is applied."""
 
+import functools
 import json
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -8,17 +9,12 @@ import torch
 
 from .. import _C
 from ..numerics.weights import as_matrix, round_with_params, shaped_like
-from ..post_training.schemes import fp16_choice, sharing_key, why_float
+from ..post_training.observers import NEVER_REACHED
+from ..post_training.schemes import float_choice, fp16_choice
 from ..post_training.tables import table_choice
-from ..qconfig import TABLE_OPS
-from ..torchscript import ScriptModule, wrap
+from ..torchscript import ScriptModule
 
 _DETAILS = json.dumps({"methods": ["training"]})
-
-
-def is_trainable(model: object) -> bool:
-    """Whether it came from `prepare_qat_jit`."""
-    return hasattr(getattr(model, "_jitquant_observers", None), "batch_norm_frozen")
 
 
 def require_float32(model: ScriptModule) -> None:
@@ -31,49 +27,15 @@ def require_float32(model: ScriptModule) -> None:
         )
 
 
-def _activation_params(quantizer: Any) -> _C.QParams | None:
+def _trained_range(quantizer: Any) -> _C.Range | str:
     """The least level becomes 0, so that uint8 saturates there."""
     if not quantizer.has_range():
-        return None
-    return _C.QParams(quantizer.scale.item(), quantizer.zero_point.item() - quantizer.quant_min)
+        return NEVER_REACHED
+    params = _C.QParams(quantizer.scale.item(), quantizer.zero_point.item() - quantizer.quant_min)
+    return _C.Range(params, quantizer.quant_max - quantizer.quant_min)
 
 
-class _Choices:
-    """Layers that round one weight alike share their choice, and so their packed weight."""
-
-    def __init__(self) -> None:
-        self._made: dict[Hashable, _C.LayerChoice] = {}
-
-    def __call__(self, layer: _C.Layer) -> _C.LayerChoice:
-        settings = layer.observer
-        is_table = settings.op in TABLE_OPS
-        if not is_table and (reason := why_float(layer)):
-            return _C.LayerChoice(_C.Scheme.FLOAT, reason)
-        if not settings.is_rounded:
-            return _C.LayerChoice(_C.Scheme.FLOAT, "its weight was not rounded in training")
-        if is_table:
-            return self._made.setdefault(sharing_key(layer), table_choice(layer, is_small=False))
-        if settings.is_fp16:
-            return self._made.setdefault(sharing_key(layer), fp16_choice(layer))
-        return self._int8(layer)
-
-    def _int8(self, layer: _C.Layer) -> _C.LayerChoice:
-        quantizer, axis = layer.observer.weight, layer.channel_axis
-        _, scales, zero_points = quantizer.round(layer.weight)
-        weight = round_with_params(as_matrix(layer.weight, axis), scales, zero_points, quantizer)
-        choice = _C.LayerChoice(
-            _C.Scheme.STATIC if layer.input else _C.Scheme.DYNAMIC,
-            weight=shaped_like(weight.values, layer.weight, axis),
-            scales=weight.scales,
-            zero_points=weight.zero_points,
-            bias=layer.bias,
-            details=_DETAILS,
-        )
-        key = (sharing_key(layer), layer.input is None, *scales.tolist(), *zero_points.tolist())
-        return self._made.setdefault(key, choice)
-
-
-def convert(model: ScriptModule, debug: bool, preserved: Iterable[str]) -> ScriptModule:
+def analyze(model: ScriptModule, preserved: Iterable[str]) -> _C.Plan:
     if any(not x.is_cpu for x in (*model.parameters(), *model.buffers())):
         raise ValueError("quantized models run on the CPU. Call .cpu() on the trained model first.")
     require_float32(model)
@@ -83,9 +45,38 @@ def convert(model: ScriptModule, debug: bool, preserved: Iterable[str]) -> Scrip
         raise ValueError(
             "the model is not trained: its fake quantizers have observed nothing. Train it first."
         )
+    return _C.analyze(model._c, _trained_range, list(preserved))
 
-    def choose(layers: list[_C.Layer]) -> list[_C.LayerChoice]:
-        return list(map(_Choices(), layers))
 
-    # Each layer has a quantizer of its own, so none are merged.
-    return wrap(_C.convert(model._c, _activation_params, choose, lambda _: None, debug, list(preserved)))
+def _int8_choice(layer: _C.Layer, weights: dict[Hashable, _C.Int8Weight]) -> _C.LayerChoice:
+    quantizer, axis = layer.observer.weight, layer.channel_axis
+    _, scales, zero_points = quantizer.round(layer.weight)
+    key = (layer.twin, layer.input is None, *scales.tolist(), *zero_points.tolist())
+    if key not in weights:
+        levels, scales, zero_points = round_with_params(
+            as_matrix(layer.weight, axis), scales, zero_points, quantizer
+        )
+        weights[key] = _C.Int8Weight(shaped_like(levels, layer.weight, axis), scales, zero_points, layer.bias)
+    weight = weights[key]
+    return _C.LayerChoice(
+        _C.StaticInt8(weight, layer.input) if layer.input else _C.DynamicInt8(weight), details=_DETAILS
+    )
+
+
+def choose_layers(layers: list[_C.Layer]) -> list[_C.LayerChoice]:
+    """Layers that round one weight alike share the result, and so their packed weight."""
+    int8_weights: dict[Hashable, _C.Int8Weight] = {}
+    fp16 = functools.cache(lambda twin: fp16_choice(layers[twin]))
+
+    def choose(layer: _C.Layer) -> _C.LayerChoice:
+        if layer.why_float:
+            return float_choice(layer.why_float)
+        if not layer.observer.is_rounded:
+            return float_choice("its weight was not rounded in training")
+        if layer.settings.is_fp16:
+            return fp16(layer.twin)
+        if layer.kind == _C.LayerKind.TABLE:
+            return table_choice(layer, is_small=False)
+        return _int8_choice(layer, int8_weights)
+
+    return list(map(choose, layers))

@@ -14,7 +14,6 @@ from ..numerics.fitting import Rounding
 from ..torchscript import ScriptModule, method
 
 Node = Any  # torch._C.Node, whose stubs lack most of its methods
-PACKED_PREFIX = "_packed_weight_"
 
 
 def all_nodes(block: Any) -> Iterator[Node]:
@@ -31,7 +30,7 @@ def packed_users(graph: Any) -> Iterator[tuple[str, Node]]:
             for value in node.inputs():
                 is_list = value.node().kind() == "prim::ListConstruct"
                 for source in (item.node() for item in (value.node().inputs() if is_list else [value])):
-                    if source.kind() == "prim::GetAttr" and source.s("name").startswith(PACKED_PREFIX):
+                    if source.kind() == "prim::GetAttr" and source.s("name").startswith(_C.PACKED_PREFIX):
                         yield source.s("name"), node
 
 

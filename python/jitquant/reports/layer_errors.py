@@ -12,9 +12,9 @@ from ..fidelity import decibels, energy
 from ..intake.batches import Call
 from ..numerics.fitting import multiply
 from ..numerics.gains import amplified
-from ..numerics.scales import activation_params
 from ..numerics.weights import QuantizedWeight
 from ..numerics.winograd import convolve_tiles
+from ..post_training.observers import calibrated_range
 from ..post_training.sample import sampled_rows, sampled_tiles
 from ..qconfig import default_qconfig
 from ..torchscript import ScriptModule
@@ -61,13 +61,8 @@ class LayerErrors:
 
     def _float_layers(self) -> dict[str, list[_C.Layer]]:
         by_path = collections.defaultdict(list)
-
-        def note(layers: list[_C.Layer]) -> list[_C.LayerChoice]:
-            for layer in layers:
-                by_path[layer.observer.path].append(layer)
-            return [_C.LayerChoice(_C.Scheme.FLOAT)] * len(layers)
-
-        _C.convert(self._prepared._c, activation_params, note, lambda observer: None, False, [])
+        for layer in _C.analyze(self._prepared._c, calibrated_range, merges_layers=False).layers:
+            by_path[layer.path].append(layer)
         return by_path
 
     def sqnr_db(self, layers: Iterable[ConvertedLayer]) -> list[float | None]:
@@ -79,7 +74,7 @@ class LayerErrors:
         for layer in layers:
             original = unmatched[layer.path].pop(0) if unmatched[layer.path] else None
             rows = sampled_rows([original.observer.sample]) if original else None
-            if not original or rows is None or layer.node is None or original.observer.op != layer.op:
+            if not original or rows is None or layer.node is None or original.op != layer.op:
                 results.append(None)
                 continue
             exact = multiply(rows, original.weight.flatten(1)) + (

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "passes/records/op_table.h"
 #include "passes/analysis/written_tensors.h"
+#include "passes/records/op_table.h"
+#include "passes/records/op_traits.h"
 
 namespace jitquant::passes {
 namespace {
@@ -13,7 +14,7 @@ bool ignoresStrides(Node* node) {
   if (node->kind() == prim::dtype) return true;
   const OpRecord* record = findRecord(node);
   if (record == nullptr) return false;
-  if (node->kind() == aten::contiguous) return constantNumber(node->input(1)) == 0.0;
+  if (node->kind() == aten::contiguous) return numberArgument(node, "memory_format") == 0.0;
   return record->role == Role::Query || record->layout == Layout::Contiguous;
 }
 
@@ -21,10 +22,8 @@ bool ignoresStrides(Node* node) {
 bool passesStridesOn(Node* node) {
   if (const OpRecord* record = findRecord(node))
     return record->isView || record->layout == Layout::Elementwise || record->role == Role::Join;
-  static const std::unordered_set<Symbol> kinds{aten::cat, aten::scaled_dot_product_attention,
-                                                prim::ListConstruct, prim::ListUnpack};
   const c10::FunctionSchema* schema = node->maybeSchema();
-  return kinds.contains(node->kind()) && (schema == nullptr || !schema->is_mutable());
+  return traitsOf(node).passesStridesOn && (schema == nullptr || !schema->is_mutable());
 }
 
 }  // namespace

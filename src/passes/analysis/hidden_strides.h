@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "passes/ir/ir.h"
+#include "passes/ir/graphs.h"
 
 namespace jitquant::passes {
 

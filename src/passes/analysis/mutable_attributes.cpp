@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/ir/calls.h"
+
 namespace jitquant::passes {
 namespace {
 
@@ -12,8 +14,10 @@ bool isObject(const Value* value) { return value->type()->kind() == c10::TypeKin
 
 // The schemas of these norms do not say that they write to their running mean and variance.
 bool updatesStatistics(const Use& use) {
-  return (use.user->kind() == aten::batch_norm || use.user->kind() == aten::instance_norm) &&
-         (use.offset == 3 || use.offset == 4) && constantNumber(use.user->input(5)) != 0.0;
+  Node* norm = use.user;
+  if (norm->kind() != aten::batch_norm && norm->kind() != aten::instance_norm) return false;
+  return (isArgument(use, "running_mean") || isArgument(use, "running_var")) &&
+         numberArgument(norm, norm->kind() == aten::batch_norm ? "training" : "use_input_stats") != 0.0;
 }
 
 class WriteAnalysis {

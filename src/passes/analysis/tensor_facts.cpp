@@ -2,16 +2,14 @@
 
 #include <algorithm>
 
-#include "passes/ir/annotations.h"
-#include "passes/records/op_table.h"
 #include "passes/analysis/written_tensors.h"
+#include "passes/ir/annotations.h"
+#include "passes/records/op_conditions.h"
+#include "passes/records/op_table.h"
+#include "passes/records/op_traits.h"
 
 namespace jitquant::passes {
 namespace {
-
-bool isAmong(const Node* node, std::initializer_list<Symbol> kinds) {
-  return std::ranges::count(kinds, node->kind()) > 0;
-}
 
 // The tensor that a prim::ListUnpack takes the pieces of, if they have its rank. Otherwise null.
 Value* splitTensor(Node* node) {
@@ -22,19 +20,13 @@ Value* splitTensor(Node* node) {
                                                                                     : nullptr;
 }
 
-bool hasQuantizedWeight(Node* layer) {
-  const Node* widen = layer->input(1)->node();
-  if (is(widen, "jitquant::dequantize_per_channel")) return true;
-  return widen->kind() == aten::to && constantTensor(widen->input(0)) && schemeOf(layer) != Scheme::Float;
-}
-
 std::optional<int64_t> plus(std::optional<int64_t> rank, int64_t change) {
   return rank ? std::optional(*rank + change) : std::nullopt;
 }
 
 }  // namespace
 
-Facts::Facts(const GraphPtr& graph) {
+Facts::Facts(const GraphPtr& graph, StoredValues* stored) : stored_(stored) {
   const auto written = writtenTensors(graph);
   const auto visit = [&](const auto& self, Block* block) -> void {
     for (Node* node : block->nodes()) {
@@ -62,6 +54,18 @@ TensorFacts Facts::operator[](const Value* value) const {
   return entry == facts_.end() ? TensorFacts{} : entry->second;
 }
 
+bool Facts::isFloat32At(const Value* value, const Node* where) const {
+  return (*this)[value].isFloat32 || std::ranges::any_of(value->uses(), [&](const Use& use) {
+           return use.offset == 0 && use.user != where && hasFloat32Weight(use.user) &&
+                  where->isDominatedBy(use.user);
+         });
+}
+
+bool Facts::hasFloat32Weight(Node* node) const {
+  return layerKindOf(node->kind()) && hasRole(node, Role::Layer) &&
+         (*this)[argument(node, "weight")].isFloat32;
+}
+
 void Facts::visitBranches(Node* node) {
   for (Value* output : node->outputs()) {
     const auto of = [&](size_t branch) {
@@ -78,21 +82,27 @@ std::optional<int64_t> Facts::rankOfResult(Node* node) const {
     const auto tensor = constantTensor(node->output());
     return tensor ? std::optional(tensor->dim()) : std::nullopt;
   }
-  if (node->kind() == aten::arange) return 1;
-  if (node->inputs().empty()) return std::nullopt;
-  const auto first = (*this)[node->input(0)].rank;
-  if (isAmong(node, {aten::view, aten::reshape, aten::expand, aten::permute}))
-    return listLength(node->input(1));
-  if (isAmong(node, {aten::contiguous, aten::layer_norm, aten::mT, aten::slice, aten::to, aten::transpose}))
-    return first;
-  if (node->kind() == aten::unsqueeze) return plus(first, 1);
-  if (node->kind() == aten::select) return plus(first, -1);
-  if (node->kind() == aten::embedding) return plus((*this)[node->input(1)].rank, 1);
-  if (node->kind() == aten::linear)
-    return hasQuantizedWeight(node) || (*this)[node->input(1)].rank == 2 ? first : std::nullopt;
-  if (node->kind() == aten::scaled_dot_product_attention) {
-    const bool agree = (*this)[node->input(1)].rank == first && (*this)[node->input(2)].rank == first;
-    return agree ? first : std::nullopt;
+  const auto rankOf = [&](const char* name) { return (*this)[argument(node, name)].rank; };
+  const auto first = node->inputs().empty() ? std::nullopt : (*this)[node->input(0)].rank;
+  switch (traitsOf(node).rank) {
+    case RankRule::One:
+      return 1;
+    case RankRule::Same:
+      return first;
+    case RankRule::OneMore:
+      return plus(first, 1);
+    case RankRule::OneLess:
+      return plus(first, -1);
+    case RankRule::OfShape:
+      return listLength(node->input(1));
+    case RankRule::OfIndices:
+      return plus(rankOf("indices"), 1);
+    case RankRule::OfLinear:
+      return rankOf("weight") == 2 ? first : std::nullopt;
+    case RankRule::OfAttention:
+      return rankOf("key") == first && rankOf("value") == first ? first : std::nullopt;
+    case RankRule::Unknown:
+      break;
   }
   return isElementwise(node->kind()) ? broadcastRank(node) : std::nullopt;
 }
@@ -110,19 +120,23 @@ std::optional<int64_t> Facts::broadcastRank(Node* node) const {
 }
 
 bool Facts::givesFloat32(Node* node) const {
-  if (node->kind() == prim::Constant) {
-    const auto tensor = constantTensor(node->output());
-    return tensor && tensor->scalar_type() == at::kFloat;
-  }
+  if (const auto known =
+          stored_ != nullptr ? stored_->tensor(node->output()) : constantTensor(node->output()))
+    return known->scalar_type() == at::kFloat;
+  const OpTraits& traits = traitsOf(node);
+  if (traits.givesFloat32) return !traits.isStaticLayer || isOmitted(node, "scale");
   const OpRecord* record = findRecord(node);
-  if (record == nullptr) return false;
-  if (record->role == Role::Layer) return hasQuantizedWeight(node) || (*this)[node->input(1)].isFloat32;
-  if (!(*this)[node->input(0)].isFloat32) return false;
-  if (record->layout != Layout::Elementwise) return true;
+  if (record == nullptr) {
+    const Symbol functional = functionalForm(node->kind());
+    return functional != node->kind() && isElementwise(functional) && isFloat32At(node->input(0), node);
+  }
+  if (record->role == Role::Layer) return hasFloat32Weight(node);
+  if (!isFloat32At(node->input(0), node)) return false;
+  if (record->layout != Layout::Elementwise) return conditions::keepsDtype(node);
   // A number does not widen a tensor that has dimensions.
   const bool hasDimensions = (*this)[node->input(0)].rank > 0 || hasRole(node->input(0)->node(), Role::Layer);
   return std::ranges::all_of(node->inputs().slice(1), [&](const Value* input) {
-    return isTensor(input) ? (*this)[input].isFloat32 || (hasDimensions && constantScalar(input))
+    return isTensor(input) ? isFloat32At(input, node) || (hasDimensions && constantScalar(input))
                            : input->type()->kind() != c10::TypeKind::OptionalType;
   });
 }

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <regex>
 
-#include "passes/records/op_table.h"
-#include "passes/passes.h"
 #include "passes/analysis/stored_values.h"
+#include "passes/canonicalize/passes.h"
+#include "passes/records/op_table.h"
 
 namespace jitquant::passes {
 namespace {
@@ -23,8 +23,8 @@ class LinearRewriter {
       }
     } else if (node->kind() == aten::einsum) {
       rewriteEinsum(node);
-    } else if (node->kind() == aten::linear && node->input(2)->mustBeNone()) {
-      if (const auto weight = storedMatrix(node->input(1))) takeBias(node, *weight, 0);
+    } else if (node->kind() == aten::linear && isOmitted(node, "bias")) {
+      if (const auto weight = storedMatrix(argument(node, "weight"))) takeBias(node, *weight, 0);
     }
   }
 
@@ -47,7 +47,8 @@ class LinearRewriter {
 
   static Node* replaceWithLinear(Node* node, Value* input, Value* matrix, const NamedValue& bias) {
     Node* weight = node->owningGraph()->create(aten::t, {matrix})->insertBefore(node);
-    return replaceNode(node, "aten::linear", {input, weight->output(), bias});
+    return replaceWithCall(node, aten::linear,
+                           {{"input", input}, {"weight", weight->output()}, {"bias", bias}});
   }
 
   // Forms such as "bti,oi->bto" and "...i,io->...o".
@@ -68,23 +69,23 @@ class LinearRewriter {
     };
     if (parts.str(isOutputFirst ? 3 : 4) != parts.str(5) || std::ranges::any_of(letters, isRepeated)) return;
     if (isOutputFirst) {
-      replaceNode(node, "aten::linear", {operands->input(0), operands->input(1)});
+      replaceWithCall(node, aten::linear, {{"input", operands->input(0)}, {"weight", operands->input(1)}});
     } else {
       replaceWithLinear(node, operands->input(0), operands->input(1), IValue());
     }
   }
 
   void rewriteAddmm(Node* node) {
-    const auto matrix = storedMatrix(node->input(2));
-    if (!matrix || constantNumber(node->input(3)) != 1.0 || constantNumber(node->input(4)) != 1.0) return;
-    Value* addend = node->input(0);
+    Value *addend = argument(node, "self"), *rows = argument(node, "mat1"), *weight = argument(node, "mat2");
+    const auto matrix = storedMatrix(weight);
+    if (!matrix || numberArgument(node, "beta") != 1.0 || numberArgument(node, "alpha") != 1.0) return;
     if (isBias(addend, *matrix, 1)) {
-      replaceWithLinear(node, node->input(1), node->input(2), addend);
+      replaceWithLinear(node, rows, weight, addend);
       return;
     }
-    Node* linear = replaceWithLinear(node, node->input(1), node->input(2), IValue());
+    Node* linear = replaceWithLinear(node, rows, weight, IValue());
     const WithInsertPoint guard(linear->next());
-    Value* sum = insertOp(*linear->owningGraph(), "aten::add", {linear->output(), addend});
+    Value* sum = insertAten(*linear->owningGraph(), aten::add, {linear->output(), addend});
     linear->output()->replaceAllUsesAfterNodeWith(sum->node(), sum);
   }
 
@@ -95,7 +96,7 @@ class LinearRewriter {
     Value* bias = add->input(add->input(0) == linear->output() ? 1 : 0);
     if (!isBias(bias, matrix, outputAxis) || mayWriteBetween(linear, add)) return;
     linear->moveBefore(add);
-    linear->replaceInput(2, bias);
+    setArgument(linear, "bias", bias);
     add->output()->replaceAllUsesWith(linear->output());
     absorbed_.push_back(add);
   }

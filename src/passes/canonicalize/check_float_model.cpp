@@ -1,7 +1,9 @@
 #include <torch/csrc/jit/api/function_impl.h>
 
-#include "passes/passes.h"
-#include "passes/training/training.h"
+#include "passes/canonicalize/passes.h"
+#include "passes/ir/attribute_names.h"
+#include "passes/ir/calls.h"
+#include "passes/records/op_traits.h"
 
 namespace jitquant::passes {
 namespace {
@@ -11,15 +13,16 @@ std::string describe(const std::string& path) { return path.empty() ? "the model
 // Tracing writes the training flag into a module's own graph as a literal. Scripted code passes it
 // to a function of torch.nn.functional, so dropout that is meant to stay on is not mistaken for it.
 bool wasTracedInTraining(Node* node) {
-  if (isDropout(node)) return constantNumber(node->input(2)) == 1.0 && constantNumber(node->input(1)) != 0.0;
-  return node->kind() == aten::batch_norm && constantNumber(node->input(5)) == 1.0 &&
-         !node->input(3)->mustBeNone();
+  if (traitsOf(node).isDropout)
+    return numberArgument(node, "train") == 1.0 && numberArgument(node, "p") != 0.0;
+  return node->kind() == aten::batch_norm && numberArgument(node, "training") == 1.0 &&
+         !isOmitted(node, "running_mean");
 }
 
 void checkGraph(const GraphPtr& graph, const std::string& path) {
   for (Node* node : allNodes(graph)) {
     const std::string op = node->kind().toQualString();
-    TORCH_CHECK_VALUE(!op.starts_with("jitquant::") && !op.starts_with("quantized::"), describe(path),
+    TORCH_CHECK_VALUE(!isOwnOperator(node->kind()) && !op.starts_with("quantized::"), describe(path),
                       " is already quantized: it calls ", op, ". Start from the float model.");
     TORCH_CHECK_VALUE(!wasTracedInTraining(node), describe(path), " was traced in training mode: its ", op,
                       " is active whatever .eval() says. Call .eval() on the model, then trace it again.");

@@ -1,6 +1,8 @@
 #include <algorithm>
 
-#include "passes/passes.h"
+#include "passes/canonicalize/passes.h"
+#include "passes/ir/annotations.h"
+#include "passes/ir/calls.h"
 #include "passes/ir/script.h"
 
 namespace jitquant::passes {
@@ -95,26 +97,27 @@ const Script& expansions() {
 }
 
 std::vector<Value*> expandAttention(Graph& graph, Node* node) {
-  Value *query = node->input(0), *key = node->input(1), *value = node->input(2), *width = node->input(3);
+  const auto given = [&](const char* name) { return argument(node, name); };
+  Value *query = given("query"), *key = given("key"), *value = given("value"), *width = given("embed_dim");
   const auto padded = [&](Value* x) { return expansions().insert(graph, "padded", {x}).front(); };
   const char* project = key != value ? "project_three" : query != key ? "project_two" : "project_one";
   const auto qkv = expansions().insert(
-      graph, project, {padded(query), padded(key), padded(value), width, node->input(5), node->input(6)});
-  std::vector<NamedValue> arguments{query, key, qkv[0], qkv[1], qkv[2], width, node->input(4)};
-  appendInputs(arguments, node, 7);
-  return expansions().insert(graph, "finish_attention", arguments);
+      graph, project,
+      {padded(query), padded(key), padded(value), width, given("qkv_weight"), given("qkv_bias")});
+  return expansions().insert(
+      graph, "finish_attention",
+      {query, key, qkv[0], qkv[1], qkv[2], width, given("num_head"), given("proj_weight"), given("proj_bias"),
+       given("mask"), given("need_weights"), given("average_attn_weights"), given("mask_type")});
 }
 
 std::vector<Value*> expandEncoderLayer(Graph& graph, Node* node) {
-  std::vector<NamedValue> arguments;
-  appendInputs(arguments, node, 0);
-  return expansions().insert(graph, "encoder_layer", arguments);
+  return expansions().insert(graph, "encoder_layer", c10::fmap<NamedValue>(node->inputs()));
 }
 
-bool hasQuantizedPart(const Module& module, Node* node, const ObserverFactory& factory) {
-  return factory.isQuantized(pathOf(node)) || std::ranges::any_of(node->inputs(), [&](Value* input) {
+bool hasQuantizedPart(const Module& module, Node* node, const SettingsMap& settings) {
+  return settings.quantizesOpsAt(pathOf(node)) || std::ranges::any_of(node->inputs(), [&](Value* input) {
            const auto attribute = findAttribute(module, input->node());
-           return attribute && factory.isQuantized(attribute->owner.path);
+           return attribute && settings.quantizesOpsAt(attribute->owner.path);
          });
 }
 
@@ -127,12 +130,12 @@ void inheritAnnotations(const Node* original, Node* node) {
 
 }  // namespace
 
-void expandFusedTransformers(const Module& module, const GraphPtr& graph, const ObserverFactory& factory) {
+void expandFusedTransformers(const Module& module, const GraphPtr& graph, const SettingsMap& settings) {
   bool changed = false;
   for (Node* node : allNodes(graph)) {
-    const bool isAttention = is(node, "aten::_native_multi_head_attention");
-    if (!isAttention && !is(node, "aten::_transformer_encoder_layer_fwd")) continue;
-    if (!hasQuantizedPart(module, node, factory)) continue;
+    const bool isAttention = node->kind() == aten::_native_multi_head_attention;
+    if (!isAttention && node->kind() != aten::_transformer_encoder_layer_fwd) continue;
+    if (!hasQuantizedPart(module, node, settings)) continue;
     const WithInsertPoint guard(node);
     Node* before = node->prev();
     const auto results = isAttention ? expandAttention(*graph, node) : expandEncoderLayer(*graph, node);

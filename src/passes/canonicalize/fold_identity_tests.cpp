@@ -1,7 +1,7 @@
 // Scripted attention asks `query is key` to choose how to cut its weight.
 #include <map>
 
-#include "passes/passes.h"
+#include "passes/canonicalize/passes.h"
 
 namespace jitquant::passes {
 namespace {

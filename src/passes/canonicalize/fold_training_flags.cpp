@@ -1,4 +1,4 @@
-#include "passes/passes.h"
+#include "passes/canonicalize/passes.h"
 
 namespace jitquant::passes {
 

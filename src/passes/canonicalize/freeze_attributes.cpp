@@ -6,7 +6,7 @@
 
 #include "passes/analysis/fresh_results.h"
 #include "passes/analysis/mutable_attributes.h"
-#include "passes/passes.h"
+#include "passes/canonicalize/passes.h"
 
 namespace jitquant::passes {
 namespace {
@@ -17,8 +17,7 @@ using Paths = std::set<std::string>;
 bool isWithin(const Paths& paths, std::string path) {
   while (!paths.contains(path)) {
     if (path.empty()) return false;
-    const size_t dot = path.rfind('.');
-    path.resize(dot == std::string::npos ? 0 : dot);
+    path = parentPath(path);
   }
   return true;
 }

@@ -2,9 +2,9 @@
 // the dtype of b. This pass proves the same thing locally, from the op table.
 #include <algorithm>
 
+#include "passes/analysis/tensor_facts.h"
+#include "passes/canonicalize/passes.h"
 #include "passes/records/op_table.h"
-#include "passes/passes.h"
-#include "passes/analysis/stored_values.h"
 
 namespace jitquant::passes {
 namespace {
@@ -23,60 +23,32 @@ bool isUnshared(Value* tensor, Node* write) {
   });
 }
 
-// Values that are float32 in any call that succeeds.
-class Float32Values {
- public:
-  Float32Values(const Module& module, const GraphPtr& graph) : stored_(module, graph) {}
+bool isInPlaceElementwise(Node* node) {
+  const Symbol functional = functionalForm(node->kind());
+  return functional != node->kind() && isElementwise(functional) && isTensor(node->input(0));
+}
 
-  void visit(Node* node) {
-    const OpRecord* record = findRecord(node);
-    if (record == nullptr || record->role == Role::Query || node->outputs().size() != 1) return;
-    if (record->role == Role::Layer && contains(node->input(1))) {
-      known_.insert({node->input(0), node->output()});
-    } else if (record->layout == Layout::Elementwise ? containsAllTensors(node) : contains(node->input(0))) {
-      known_.insert(node->output());
-    }
-  }
-
-  bool containsAllTensors(Node* node) {
-    return std::ranges::all_of(node->inputs(),
-                               [&](Value* input) { return !isTensor(input) || contains(input); });
-  }
-
- private:
-  bool contains(Value* value) {
-    if (known_.contains(value)) return true;
-    const auto tensor = stored_.tensor(value);
-    return tensor && tensor->scalar_type() == at::kFloat;
-  }
-
-  StoredValues stored_;
-  std::unordered_set<const Value*> known_;
-};
-
-// The functional op's name, if `node` is the in-place form of an elementwise one.
-std::optional<std::string> functionalName(Node* node) {
-  std::string name = node->kind().toQualString();
-  if (!name.ends_with('_') || node->inputs().empty() || !isTensor(node->input(0))) return std::nullopt;
-  name.pop_back();
-  return isElementwise(Symbol::fromQualString(name)) ? std::optional(name) : std::nullopt;
+// Otherwise the functional op might give a wider dtype.
+bool hasOneDtype(Node* node, const Facts& facts) {
+  const std::vector<Value*> tensors = c10::filter(node->inputs(), isTensor);
+  return tensors.size() == 1 ||
+         std::ranges::all_of(tensors, [&](const Value* input) { return facts.isFloat32At(input, node); });
 }
 
 }  // namespace
 
 void functionalize(const Module& module, const GraphPtr& graph) {
-  Float32Values float32(module, graph);
-  for (Node* node : allNodes(graph)) {
-    const auto name = functionalName(node);
-    if (name && isUnshared(node->input(0), node) &&
-        (std::ranges::count_if(node->inputs(), isTensor) == 1 || float32.containsAllTensors(node))) {
-      Value* tensor = node->input(0);
-      Node* inPlace = node;
-      node = inPlace->replaceWithNewSymbol(Symbol::fromQualString(*name));
-      inPlace->destroy();
-      tensor->replaceAllUsesAfterNodeWith(node, node->output());
-    }
-    float32.visit(node);
+  const std::vector<Node*> writes = c10::filter(allNodes(graph), isInPlaceElementwise);
+  if (writes.empty()) return;
+  StoredValues stored(module, graph);
+  Facts facts(graph, &stored);
+  for (Node* write : writes) {
+    Value* tensor = write->input(0);
+    if (!isUnshared(tensor, write) || !hasOneDtype(write, facts)) continue;
+    Node* functional = write->replaceWithNewSymbol(functionalForm(write->kind()));
+    facts.inherit(functional->output(), write->output());
+    write->destroy();
+    tensor->replaceAllUsesAfterNodeWith(functional, functional->output());
   }
 }
 

@@ -1,5 +1,5 @@
+#include "passes/canonicalize/passes.h"
 #include "passes/records/op_table.h"
-#include "passes/passes.h"
 
 namespace jitquant::passes {
 namespace {

@@ -5,7 +5,8 @@
 #include <unordered_set>
 
 #include "passes/canonicalize/interpolate_calls.h"
-#include "passes/passes.h"
+#include "passes/canonicalize/passes.h"
+#include "passes/ir/annotations.h"
 
 namespace jitquant::passes {
 namespace {

@@ -2,6 +2,8 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
+#include "passes/ir/calls.h"
+
 namespace jitquant::passes {
 namespace {
 
@@ -32,11 +34,11 @@ bool replaceInterpolateCall(Node* call, const c10::QualifiedName& callee) {
   };
   Value* result = nullptr;
   if (mode == "nearest" && alignCorners->mustBeNone()) {
-    result = insertOp(graph, "aten::__interpolate",
-                      {x, plain(size), plain(factor), IValue("nearest"), IValue(), false});
+    result =
+        insertAten(graph, kInterpolate, {x, plain(size), plain(factor), IValue("nearest"), IValue(), false});
   } else if (mode == "bilinear" && (alignCorners->mustBeNone() || constantNumber(alignCorners))) {
-    result = insertOp(graph, "aten::upsample_bilinear2d",
-                      {x, forBothAxes(graph, size), !isUnset(alignCorners), forBothAxes(graph, factor)});
+    result = insertAten(graph, aten::upsample_bilinear2d,
+                        {x, forBothAxes(graph, size), !isUnset(alignCorners), forBothAxes(graph, factor)});
   } else {
     return false;
   }

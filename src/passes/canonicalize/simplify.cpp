@@ -3,7 +3,9 @@
 #include <torch/csrc/jit/passes/lower_tuples.h>
 #include <torch/csrc/jit/passes/peephole.h>
 
-#include "passes/passes.h"
+#include "passes/canonicalize/passes.h"
+#include "passes/ir/calls.h"
+#include "passes/records/op_traits.h"
 
 namespace jitquant::passes {
 namespace {
@@ -11,8 +13,8 @@ namespace {
 // Idle dropout returns its input itself, though its schema promises a new tensor.
 void removeIdleDropout(const GraphPtr& graph) {
   for (Node* node : allNodes(graph)) {
-    if (!isDropout(node) || node->outputs().size() != 1) continue;
-    if (constantNumber(node->input(2)) == 0.0 || constantNumber(node->input(1)) == 0.0) {
+    if (!traitsOf(node).isDropout || node->outputs().size() != 1) continue;
+    if (numberArgument(node, "train") == 0.0 || numberArgument(node, "p") == 0.0) {
       node->output()->replaceAllUsesWith(node->input(0));
       node->destroy();
     }

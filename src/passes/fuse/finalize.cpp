@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/passes.h"
+#include "passes/fuse/passes.h"
 
 namespace jitquant::passes {
 namespace {
@@ -18,7 +18,7 @@ bool loops(Node* node) {
 void keepLoopsInPlace(const GraphPtr& graph) {
   for (Node* node : allNodes(graph)) {
     if (node->outputs().size() != 1 || !loops(node)) continue;
-    graph->create(Symbol::fromQualString("jitquant::sequence_point"), 0)->insertAfter(node);
+    graph->create(jq::sequence_point, 0)->insertAfter(node);
   }
 }
 
@@ -28,7 +28,8 @@ void finalize(const GraphPtr& graph) {
   torch::jit::EliminateDeadCode(graph);
   keepLoopsInPlace(graph);
   for (Node* node : allNodes(graph)) {
-    if (node->kind().is_prim()) continue;
+    // The list before a cat is the only prim node that has annotations.
+    if (node->kind().is_prim() && node->kind() != prim::ListConstruct) continue;
     for (const Symbol name : node->attributeNames()) {
       // The only attribute that torch itself puts on an operator.
       if (name != c10::attr::warn_id) node->removeAttribute(name);

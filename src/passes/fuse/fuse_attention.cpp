@@ -5,10 +5,10 @@
 #include <cmath>
 
 #include "passes/analysis/hidden_strides.h"
-#include "passes/passes.h"
-#include "passes/ir/script.h"
 #include "passes/analysis/tensor_facts.h"
+#include "passes/fuse/passes.h"
 #include "passes/fuse/written_attention.h"
+#include "passes/ir/script.h"
 
 namespace jitquant::passes {
 namespace {
@@ -54,8 +54,8 @@ Value* insertBias(Graph& graph, const std::vector<Mask>& masks) {
       // The least float swallows any score that is added to it, so hidden keys tie as filled ones do.
       const double value = std::isinf(*mask.fill) ? *mask.fill : -FLT_MAX;
       if (bias == nullptr) bias = call(graph, "no_bias", {});
-      bias = mask.fillsWhereTrue ? insertOp(graph, "aten::where", {mask.tensor, value, bias})
-                                 : insertOp(graph, "aten::where", {mask.tensor, bias, value});
+      bias = mask.fillsWhereTrue ? insertAten(graph, aten::where, {mask.tensor, value, bias})
+                                 : insertAten(graph, aten::where, {mask.tensor, bias, value});
     } else {
       bias = bias == nullptr ? call(graph, "first_added", {mask.tensor})
                              : call(graph, "added", {bias, mask.tensor});
@@ -66,17 +66,16 @@ Value* insertBias(Graph& graph, const std::vector<Mask>& masks) {
 
 class AttentionFuser {
  public:
-  explicit AttentionFuser(const GraphPtr& graph)
-      : graph_(*graph), facts_(graph), hidden_(tensorsWithHiddenStrides(graph)) {}
+  AttentionFuser(const GraphPtr& graph, bool allowsInt8)
+      : graph_(*graph), allowsInt8_(allowsInt8), facts_(graph), hidden_(tensorsWithHiddenStrides(graph)) {}
 
   void fuseOperator(Node* node) {
-    if (constantNumber(node->input(4)) != 0.0 || constantNumber(node->input(7)) != 0.0) return;
-    const Source source = sourceOf(node->inputs().slice(0, 3));
+    if (numberArgument(node, "dropout_p") != 0.0 || numberArgument(node, "enable_gqa") != 0.0) return;
+    const Source source = sourceOf({argument(node, "query"), argument(node, "key"), argument(node, "value")});
     if (source == Source::Float) return;
     const WithInsertPoint guard(node);
-    replace(node->output(), insertOp(graph_, "jitquant::attention",
-                                     {node->input(0), node->input(1), node->input(2), node->input(3),
-                                      node->input(5), node->input(6), source == Source::Int8}));
+    Arguments arguments{{"mask", argument(node, "attn_mask")}};
+    replace(node->output(), insertAttention(arguments.takeShared(node, jq::attention), source));
   }
 
   void fuseWritten(const WrittenAttention& attention) {
@@ -96,30 +95,30 @@ class AttentionFuser {
   }
 
  private:
-  TensorFacts factsOf(const Value* value) const {
-    const auto entry = originals_.find(value);
-    return facts_[entry == originals_.end() ? value : entry->second];
+  Value* insertAttention(Arguments& arguments, Source source) {
+    arguments.add({{"allow_int8", allowsInt8_ && source == Source::Int8}});
+    return insertCall(graph_, jq::attention, arguments)->output();
   }
 
   void replace(Value* original, Value* fused) {
-    originals_.emplace(fused, original);
+    facts_.inherit(fused, original);
     original->replaceAllUsesWith(fused);
   }
 
   Source sourceOf(c10::ArrayRef<Value*> operands) const {
-    return std::ranges::max(c10::fmap(operands, [&](Value* operand) { return factsOf(operand).source; }));
+    return std::ranges::max(c10::fmap(operands, [&](Value* operand) { return facts_[operand].source; }));
   }
 
   bool isProvablyPlain(const WrittenAttention& attention) const {
     return attention.dim == -1 && std::ranges::all_of(attention.operands(), [&](Value* operand) {
-             return factsOf(operand).isFloat32 && factsOf(operand).rank >= 2;
+             return facts_[operand].isFloat32 && facts_[operand].rank >= 2;
            });
   }
 
   Value* insertPlainTest(const WrittenAttention& attention) {
     Value* maskRank = graph_.insertConstant(0);
     for (const Mask& mask : attention.masks) {
-      maskRank = insertOp(graph_, "prim::max", {maskRank, insertOp(graph_, "aten::dim", {mask.tensor})});
+      maskRank = insertAten(graph_, prim::max, {maskRank, insertAten(graph_, aten::dim, {mask.tensor})});
     }
     return call(graph_, "is_plain",
                 {attention.query, attention.transposedKey, attention.value, attention.dim, maskRank});
@@ -128,28 +127,32 @@ class AttentionFuser {
   Value* insertFused(const WrittenAttention& attention) {
     Value* bias = insertBias(graph_, attention.masks);
     Value* query = bias != nullptr ? call(graph_, "widened", {attention.query, bias}) : attention.query;
-    Value* key = insertOp(graph_, "aten::transpose", {attention.transposedKey, -1, -2});
-    Value* result =
-        insertOp(graph_, "jitquant::attention",
-                 {query, key, attention.value, bias != nullptr ? NamedValue(bias) : NamedValue(IValue()),
-                  false, attention.scale, sourceOf(attention.operands()) == Source::Int8});
+    Value* key = insertAten(graph_, aten::transpose, {attention.transposedKey, -1, -2});
+    Arguments arguments{
+        {"query", query}, {"key", key}, {"value", attention.value}, {"scale", attention.scale}};
+    if (bias != nullptr) arguments.add({{"mask", bias}});
+    Value* result = insertAttention(arguments, sourceOf(attention.operands()));
     if (bias != nullptr) result = call(graph_, "with_nan_where_blind", {result, bias});
     return hidden_.contains(attention.nodes.back()->output())
                ? result
-               : insertOp(graph_, "aten::contiguous", {result});
+               : insertAten(graph_, aten::contiguous, {result});
   }
 
   Graph& graph_;
+  bool allowsInt8_;
   Facts facts_;
   std::unordered_set<const Value*> hidden_;
-  std::unordered_map<const Value*, const Value*> originals_;
 };
 
 }  // namespace
 
-void fuseAttention(const GraphPtr& graph) {
-  AttentionFuser fuser(graph);
-  for (Node* node : allNodes(graph)) {
+void fuseAttention(const GraphPtr& graph, bool allowsInt8) {
+  const std::vector<Node*> centres = c10::filter(allNodes(graph), [](const Node* node) {
+    return node->kind() == aten::scaled_dot_product_attention || node->kind() == aten::softmax;
+  });
+  if (centres.empty()) return;
+  AttentionFuser fuser(graph, allowsInt8);
+  for (Node* node : centres) {
     if (node->kind() == aten::scaled_dot_product_attention && !staysFloat(node)) {
       fuser.fuseOperator(node);
     } else if (const auto attention = matchWrittenAttention(node)) {

@@ -1,25 +1,23 @@
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
-#include "passes/records/op_table.h"
-#include "passes/passes.h"
+#include "passes/fuse/passes.h"
 
 namespace jitquant::passes {
 
 void fuseGates(const GraphPtr& graph) {
   for (Node* layer : allNodes(graph)) {
-    if (!is(layer, "jitquant::linear_dynamic") || !layer->namedInput("residual")->mustBeNone()) continue;
-    Node* move = layer->input(0)->node();
+    if (layer->kind() != jq::linear_dynamic || !isOmitted(layer, "residual")) continue;
+    Node* move = argument(layer, "x")->node();
     if (move->kind() != aten::movedim || soleUser(move->output()) != layer ||
-        constantNumber(move->input(2)) != -1.0)
+        numberArgument(move, "destination") != -1.0)
       continue;
     Node* product = move->input(0)->node();
     if (product->kind() != aten::mul || !hasRole(product, Role::Follower) ||
         soleUser(product->output()) != move || mayWriteBetween(product, layer))
       continue;
-    std::vector<NamedValue> arguments{product->input(0), product->input(1), move->input(1)};
-    appendInputs(arguments, layer, 1);
-    arguments.pop_back();
-    replaceNode(layer, "jitquant::linear_gated", arguments);
+    Arguments arguments{
+        {"x", product->input(0)}, {"gate", product->input(1)}, {"dim", argument(move, "source")}};
+    replaceWithCall(layer, jq::linear_gated, arguments.takeShared(layer, jq::linear_gated));
   }
   torch::jit::EliminateDeadCode(graph);
 }

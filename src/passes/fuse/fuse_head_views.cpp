@@ -1,7 +1,7 @@
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
-#include "passes/passes.h"
+#include "passes/fuse/passes.h"
 
 namespace jitquant::passes {
 namespace {
@@ -17,8 +17,8 @@ bool swapsTokensAndHeads(const Node* node) {
 }
 
 bool slicesFeatures(const Node* node) {
-  return node->kind() == aten::slice && isTensor(node->output()) && constantNumber(node->input(1)) == -1 &&
-         constantNumber(node->input(2)) && constantNumber(node->input(4)) == 1;
+  return node->kind() == aten::slice && isTensor(node->output()) && numberArgument(node, "dim") == -1 &&
+         numberArgument(node, "start") && numberArgument(node, "step") == 1;
 }
 
 // Whether `second` alone reads the result of `first`, and can take over its work.
@@ -30,11 +30,13 @@ void fuseSplit(Node* swap, Node* attention) {
   if (!swapsTokensAndHeads(swap) || soleUser(swap->output()) != attention) return;
   Node* reshape = swap->input(0)->node();
   if (reshape->kind() != aten::reshape || !leadsOnlyTo(reshape, swap)) return;
-  std::vector<NamedValue> arguments{reshape->input(0), reshape->input(1)};
-  if (Node* slice = reshape->input(0)->node(); slicesFeatures(slice) && leadsOnlyTo(slice, reshape))
-    arguments = {slice->input(0), reshape->input(1), slice->input(2), slice->input(3)};
+  Node* slice = reshape->input(0)->node();
+  const bool takesSlice = slicesFeatures(slice) && leadsOnlyTo(slice, reshape);
+  Arguments arguments{{"x", (takesSlice ? slice : reshape)->input(0)}};
+  if (takesSlice) arguments.take(slice, {"start", "end"});
   const WithInsertPoint guard(reshape);
-  swap->output()->replaceAllUsesWith(insertOp(*swap->owningGraph(), "jitquant::split_heads", arguments));
+  swap->replaceAllUsesWith(
+      insertCall(*swap->owningGraph(), jq::split_heads, arguments.take(reshape, {"shape"})));
 }
 
 void fuseMerge(Node* attention) {
@@ -44,18 +46,19 @@ void fuseMerge(Node* attention) {
   if (reshape == nullptr || reshape->kind() != aten::reshape || !leadsOnlyTo(swap, reshape)) return;
   // The fused view has no record in autograd, so it must not reach the caller.
   const Node* reader = soleUser(reshape->output());
-  if (reader == nullptr || !(is(reader, "jitquant::linear_dynamic") || is(reader, "jitquant::linear_fp16")))
+  if (reader == nullptr || (reader->kind() != jq::linear_dynamic && reader->kind() != jq::linear_fp16))
     return;
-  replaceNode(reshape, "jitquant::merge_heads", {attention->output(), reshape->input(1)});
+  replaceWithCall(reshape, jq::merge_heads, Arguments{{"x", attention->output()}}.take(reshape, {"shape"}));
 }
 
 }  // namespace
 
 void fuseHeadViews(const GraphPtr& graph) {
   std::vector<Node*> nodes = allNodes(graph);
-  std::erase_if(nodes, [](const Node* node) { return !is(node, "jitquant::attention"); });
+  std::erase_if(nodes, [](const Node* node) { return node->kind() != jq::attention; });
   for (Node* attention : nodes) {
-    for (const size_t operand : {0, 1, 2}) fuseSplit(attention->input(operand)->node(), attention);
+    for (const char* operand : {"query", "key", "value"})
+      fuseSplit(argument(attention, operand)->node(), attention);
     fuseMerge(attention);
   }
   torch::jit::EliminateDeadCode(graph);

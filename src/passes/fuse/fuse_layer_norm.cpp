@@ -2,43 +2,36 @@
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
 #include <algorithm>
-#include <array>
 
-#include "passes/records/op_table.h"
-#include "passes/passes.h"
+#include "passes/analysis/tensor_facts.h"
+#include "passes/fuse/passes.h"
+#include "passes/records/op_traits.h"
 
 namespace jitquant::passes {
 namespace {
 
-// Such a result is float32, as is the input of the ops that readsFloat32 accepts.
-bool isResultOfFusedOp(const Value* value) {
-  const Node* node = value->node();
-  if (node->kind() == aten::permute || node->kind() == aten::transpose)
-    return isResultOfFusedOp(node->input(0));
-  return std::ranges::any_of(std::array{"linear", "linear_rows", "linear_fp16", "dequantize", "embedding",
-                                        "embedding_tied", "embedding_fp16", "conv1d", "conv2d", "conv3d"},
-                             [&](const char* op) { return is(node, std::string("jitquant::") + op); });
+bool comesFromOperator(const Value* value) {
+  const OpTraits& traits = traitsOf(value->node());
+  return traits.permutes ? comesFromOperator(value->node()->input(0)) : traits.givesFloat32;
 }
 
-bool readsFloat32(const Use& use) {
-  return use.offset == 0 && (is(use.user, "jitquant::quantize_rows") || is(use.user, "jitquant::quantize") ||
-                             is(use.user, "jitquant::linear_fp16"));
+bool goesToOperator(const Use& use) {
+  return traitsOf(use.user).demandsFloat32 && isArgument(use, "x");
 }
 
 bool isFusableSum(Node* node) { return isPlainSum(node) && !staysFloat(node); }
 
 // A norm with a float32 weight refuses doubles, and a sum with float32 is at least that wide.
-bool followsFusedOp(Node* norm) {
-  const auto weight = constantTensor(norm->input(2));
+bool followsOperator(Node* norm, const Facts& facts) {
   Node* source = norm->input(0)->node();
-  return weight && weight->scalar_type() == at::kFloat &&
-         (isResultOfFusedOp(norm->input(0)) ||
-          (isFusableSum(source) && std::ranges::any_of(source->inputs(), isResultOfFusedOp)));
+  return facts[argument(norm, "weight")].isFloat32 &&
+         (comesFromOperator(norm->input(0)) ||
+          (isFusableSum(source) && std::ranges::any_of(source->inputs(), comesFromOperator)));
 }
 
 Node* quantizerAfter(Node* norm) {
   for (const Use& use : norm->output()->uses()) {
-    if (use.offset == 0 && is(use.user, "jitquant::quantize_rows") &&
+    if (use.user->kind() == jq::quantize_rows && goesToOperator(use) &&
         use.user->owningBlock() == norm->owningBlock() && !mayWriteBetween(norm, use.user)) {
       return use.user;
     }
@@ -46,31 +39,31 @@ Node* quantizerAfter(Node* norm) {
   return nullptr;
 }
 
-// x and the residual. The fused op wants x in float32.
-std::vector<NamedValue> summands(Node* norm) {
+// The fused op wants x in float32.
+Arguments summands(Node* norm, const Facts& facts) {
   Node* sum = norm->input(0)->node();
   if (isFusableSum(sum) && soleUser(sum->output()) == norm && !mayWriteBetween(sum, norm)) {
     for (const size_t side : {0, 1}) {
-      if (isResultOfFusedOp(sum->input(side))) return {sum->input(side), sum->input(1 - side)};
+      if (facts[sum->input(side)].isFloat32)
+        return {{"x", sum->input(side)}, {"residual", sum->input(1 - side)}};
     }
   }
-  return {norm->input(0), IValue()};
+  return {{"x", norm->input(0)}, {"residual", IValue()}};
 }
 
-void fuseNorm(Node* norm) {
-  Graph& graph = *norm->owningGraph();
+void fuseNorm(Node* norm, Facts& facts) {
   const WithInsertPoint guard(norm);
-  std::vector<NamedValue> arguments = summands(norm);
-  arguments.insert(arguments.end(), {norm->input(2), norm->input(3), norm->input(4)});
+  Arguments arguments = summands(norm, facts).take(norm, {"weight", "bias", "eps"});
   Node* quantizer = quantizerAfter(norm);
   if (quantizer != nullptr) {
     // The constants are repeated, since their nodes stand after the norm.
-    for (const Value* setting : quantizer->inputs().slice(1))
-      arguments.emplace_back(torch::jit::toIValue(setting).value_or(IValue()));
+    for (const char* name : {"rotate", "shift", "gain"})
+      arguments.add({{name, torch::jit::toIValue(argument(quantizer, name)).value_or(IValue())}});
   }
-  Node* fused = insertCall(
-      graph, quantizer != nullptr ? "jitquant::layer_norm_quantize" : "jitquant::layer_norm", arguments);
+  Node* fused = insertCall(*norm->owningGraph(),
+                           quantizer != nullptr ? jq::layer_norm_quantize : jq::layer_norm, arguments);
   fused->setSourceRange(norm->sourceRange());
+  facts.inherit(fused->output(0), norm->output());
   norm->output()->replaceAllUsesWith(fused->output(0));
   for (size_t i = 1; i < fused->outputs().size(); ++i)
     quantizer->output(i - 1)->replaceAllUsesWith(fused->output(i));
@@ -79,9 +72,15 @@ void fuseNorm(Node* norm) {
 }  // namespace
 
 void fuseLayerNorm(const GraphPtr& graph) {
-  for (Node* node : allNodes(graph)) {
-    if (node->kind() != aten::layer_norm || staysFloat(node) || listLength(node->input(1)) != 1) continue;
-    if (followsFusedOp(node) || std::ranges::any_of(node->output()->uses(), readsFloat32)) fuseNorm(node);
+  const std::vector<Node*> norms = c10::filter(allNodes(graph), [](const Node* node) {
+    return node->kind() == aten::layer_norm && !staysFloat(node) &&
+           listLength(argument(node, "normalized_shape")) == 1;
+  });
+  if (norms.empty()) return;
+  Facts facts(graph);
+  for (Node* norm : norms) {
+    if (followsOperator(norm, facts) || std::ranges::any_of(norm->output()->uses(), goesToOperator))
+      fuseNorm(norm, facts);
   }
   torch::jit::EliminateDeadCode(graph);
 }

@@ -16,11 +16,11 @@ constexpr double kHidingFill = -1e9;
 constexpr int kMaxSteps = 6;
 
 // The in-place form counts too, since the chain's values have no other user.
-bool isCall(const Node* node, const std::string& op, size_t inputs) {
-  return (is(node, op) || is(node, op + "_")) && node->inputs().size() == inputs && isTensor(node->input(0));
+bool isCall(const Node* node, Symbol op, size_t inputs) {
+  return functionalForm(node->kind()) == op && node->inputs().size() == inputs && isTensor(node->input(0));
 }
 
-bool isProduct(const Node* node) { return isCall(node, "aten::matmul", 2) || isCall(node, "aten::bmm", 2); }
+bool isProduct(const Node* node) { return isCall(node, aten::matmul, 2) || isCall(node, aten::bmm, 2); }
 bool isFloat32(const Value* dtype) {
   return dtype->type()->kind() == c10::TypeKind::IntType &&
          constantNumber(dtype) == static_cast<double>(at::kFloat);
@@ -73,17 +73,17 @@ Match matchMasking(Node* node, size_t scores, const Mask& mask, int steps) {
 Match matchStep(Node* node, int steps) {
   if (isProduct(node) || (node->kind() == aten::baddbmm && node->inputs().size() == 5))
     return matchProduct(node);
-  if (isCall(node, "aten::mul", 2)) return matchScaling(node, false, steps);
-  if (isCall(node, "aten::div", 2)) return matchScaling(node, true, steps);
-  if (isCall(node, "aten::add", 3) && isTensor(node->input(1)) && constantNumber(node->input(2)) == 1.0) {
+  if (isCall(node, aten::mul, 2)) return matchScaling(node, false, steps);
+  if (isCall(node, aten::div, 2)) return matchScaling(node, true, steps);
+  if (isCall(node, aten::add, 3) && isTensor(node->input(1)) && constantNumber(node->input(2)) == 1.0) {
     Match attention = matchMasking(node, 0, {node->input(1)}, steps);
     return attention || node->kind() != aten::add ? attention
                                                   : matchMasking(node, 1, {node->input(0)}, steps);
   }
-  if (isCall(node, "aten::masked_fill", 3) && isHidingFill(node->input(2))) {
+  if (isCall(node, aten::masked_fill, 3) && isHidingFill(node->input(2))) {
     return matchMasking(node, 0, {node->input(1), constantScalar(node->input(2))}, steps);
   }
-  if (!isCall(node, "aten::where", 3)) return std::nullopt;
+  if (!isCall(node, aten::where, 3)) return std::nullopt;
   const size_t fill = isHidingFill(node->input(1)) ? 1 : 2;
   if (!isHidingFill(node->input(fill))) return std::nullopt;
   return matchMasking(node, 3 - fill, {node->input(0), constantScalar(node->input(fill)), fill == 1}, steps);

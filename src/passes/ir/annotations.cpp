@@ -6,24 +6,59 @@
 namespace jitquant::passes {
 namespace {
 
+// In the order of the enumerations. Those of the schemes are saved in a model's notes.
 constexpr std::array kSchemeNames{"float", "static", "dynamic", "fp16", "fp16_static"};
+constexpr std::array kFormatNames{"int8", "winograd", "fp16", "table_rows"};
 
 Symbol schemeKey() { return Symbol::attr("scheme"); }
+Symbol formatKey() { return Symbol::attr("format"); }
+Symbol rotateKey() { return Symbol::attr("rotate"); }
+Symbol shiftKey() { return Symbol::attr("shift"); }
+Symbol gainKey() { return Symbol::attr("gain"); }
 Symbol scaleKey(const Use& use) { return Symbol::attr("scale" + std::to_string(use.offset)); }
 Symbol zeroPointKey(const Use& use) { return Symbol::attr("zero_point" + std::to_string(use.offset)); }
 
+// The first case, if the node lacks the attribute.
+template <class Enumeration>
+Enumeration namedCase(const Node* node, Symbol key, const auto& names) {
+  if (!node->hasAttribute(key)) return {};
+  return static_cast<Enumeration>(std::ranges::find(names, node->s(key)) - names.begin());
+}
+
 }  // namespace
+
+bool RowRounding::operator==(const RowRounding& other) const {
+  return rotate == other.rotate && identityOf(shift) == identityOf(other.shift) &&
+         identityOf(gain) == identityOf(other.gain);
+}
 
 std::string pathOf(const Node* node) { return node->hasAttribute(key::path()) ? node->s(key::path()) : ""; }
 
-const char* schemeName(Scheme scheme) { return kSchemeNames.at(static_cast<size_t>(scheme)); }
-
-Scheme schemeOf(const Node* node) {
-  if (!node->hasAttribute(schemeKey())) return Scheme::Float;
-  return static_cast<Scheme>(std::ranges::find(kSchemeNames, node->s(schemeKey())) - kSchemeNames.begin());
+std::vector<int64_t> layerIdsOf(const Node* node) {
+  return node->hasAttribute(key::layers()) ? node->is(key::layers()) : std::vector<int64_t>();
 }
 
+const char* schemeName(Scheme scheme) { return kSchemeNames.at(static_cast<size_t>(scheme)); }
+Scheme schemeOf(const Node* node) { return namedCase<Scheme>(node, schemeKey(), kSchemeNames); }
 void setScheme(Node* node, Scheme scheme) { node->s_(schemeKey(), schemeName(scheme)); }
+
+Format formatOf(const Node* node) { return namedCase<Format>(node, formatKey(), kFormatNames); }
+void setFormat(Node* node, Format format) {
+  node->s_(formatKey(), kFormatNames.at(static_cast<size_t>(format)));
+}
+
+RowRounding rowRoundingOf(const Node* node) {
+  const auto tensor = [&](Symbol key) {
+    return node->hasAttribute(key) ? std::optional(node->t(key)) : std::nullopt;
+  };
+  return {node->hasAttribute(rotateKey()), tensor(shiftKey()), tensor(gainKey())};
+}
+
+void setRowRounding(Node* node, const RowRounding& rounding) {
+  if (rounding.rotate) node->i_(rotateKey(), 1);
+  if (rounding.shift) node->t_(shiftKey(), *rounding.shift);
+  if (rounding.gain) node->t_(gainKey(), *rounding.gain);
+}
 
 std::optional<QParams> paramsOf(const Use& use) {
   if (!use.user->hasAttribute(scaleKey(use))) return std::nullopt;
@@ -32,6 +67,16 @@ std::optional<QParams> paramsOf(const Use& use) {
 
 void setParams(const Use& use, QParams params) {
   use.user->f_(scaleKey(use), params.scale)->i_(zeroPointKey(use), params.zeroPoint);
+}
+
+std::vector<std::pair<Use, QParams>> usesWithParams(const GraphPtr& graph) {
+  std::vector<std::pair<Use, QParams>> uses;
+  for (Node* node : allNodes(graph)) {
+    for (size_t i = 0; i < node->inputs().size(); ++i) {
+      if (const auto params = paramsOf({node, i})) uses.emplace_back(Use(node, i), *params);
+    }
+  }
+  return uses;
 }
 
 }  // namespace jitquant::passes

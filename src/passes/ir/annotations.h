@@ -2,7 +2,7 @@
 // a node when the graph is copied, and is not saved.
 #pragma once
 
-#include "passes/ir/ir.h"
+#include "passes/ir/graphs.h"
 
 namespace jitquant::passes {
 
@@ -13,47 +13,81 @@ struct QParams {
   bool operator==(const QParams&) const = default;
 };
 
+// How a dynamic layer rounds each row of its input: the arguments of jitquant::quantize_rows.
+struct RowRounding {
+  bool rotate = false;
+  std::optional<at::Tensor> shift = std::nullopt, gain = std::nullopt;
+
+  // Tensors compare by identity.
+  bool operator==(const RowRounding& other) const;
+};
+
+// How a layer treats its input.
 enum class Scheme : uint8_t { Float, Static, Dynamic, Fp16, Fp16Static };
 
+// How a layer's packed weight is stored.
+enum class Format : uint8_t { Int8, Winograd, Fp16, TableRows };
+
 namespace key {
+// ---- from prepare on
 // The module that an op came from.
 inline Symbol path() { return Symbol::attr("path"); }
 // The same for every copy of an op in the model's methods that call one another.
 inline Symbol origin() { return Symbol::attr("origin"); }
-// Names of the observers that watched a layer, and an op's input.
-inline Symbol layerObserver() { return Symbol::attr("layer_observer"); }
-inline Symbol observer(size_t input) { return Symbol::attr("observer" + std::to_string(input)); }
-// A dynamic layer's arguments to quantize_rows.
-inline Symbol rotate() { return Symbol::attr("rotate"); }
-inline Symbol shift() { return Symbol::attr("shift"); }
-inline Symbol gain() { return Symbol::attr("gain"); }
-// Set on a convolution whose weight is in Winograd form. aten::conv2d cannot run it.
-inline Symbol winograd() { return Symbol::attr("winograd"); }
-// Set on a convolution whose float weight was channels-last, as its output then is.
-inline Symbol channelsLast() { return Symbol::attr("channels_last"); }
 // Set on an op whose qconfig leaves it alone. No pass may change how it rounds.
 inline Symbol staysFloat() { return Symbol::attr("stays_float"); }
 // The ops that were folded into a layer's weight.
 inline Symbol folded() { return Symbol::attr("folded"); }
+// In training, tells an op from all others of the model, and is the same in a copy of the model.
+inline Symbol site() { return Symbol::attr("site"); }
+
+// ---- from analyze on
+// Names of the observers that watched a layer, and an op's input.
+inline Symbol layerObserver() { return Symbol::attr("layer_observer"); }
+inline Symbol observer(size_t input) { return Symbol::attr("observer" + std::to_string(input)); }
+// How many batch norms may still be folded into a layer: as many as its weight was trained with.
+inline Symbol normsToFold() { return Symbol::attr("norms_to_fold"); }
 // The paths of the layers that were merged into this one.
 inline Symbol mergedPaths() { return Symbol::attr("merged_paths"); }
+// The ids of an op's layers in the plan, one for each weight. An op with weights has this or an obstacle.
+inline Symbol layers() { return Symbol::attr("layers"); }
+inline Symbol obstacle() { return Symbol::attr("obstacle"); }
+
+// ---- from lower on
+// The attributes that hold an op's packed weights.
+inline Symbol packed() { return Symbol::attr("packed"); }
+// Set on a product with a constant per channel, if the layer before it can apply that.
+inline Symbol outputGains() { return Symbol::attr("output_gains"); }
 }  // namespace key
 
 inline bool staysFloat(const Node* node) { return node->hasAttribute(key::staysFloat()); }
 
-// Whether a layer is to be quantized, as far as convert has decided so far.
+// Whether a layer is to be quantized, as far as has been decided so far.
 inline bool isQuantizedLayer(const Node* node) {
   return node->hasAttribute(key::layerObserver()) && !staysFloat(node);
 }
 
 std::string pathOf(const Node* node);
 
+// Empty for an op that has no layer in the plan.
+std::vector<int64_t> layerIdsOf(const Node* node);
+
 const char* schemeName(Scheme scheme);
 Scheme schemeOf(const Node* node);
 void setScheme(Node* node, Scheme scheme);
 
-// What calibration chose for one use of a value.
+// Of an op whose scheme is not Float.
+Format formatOf(const Node* node);
+void setFormat(Node* node, Format format);
+
+RowRounding rowRoundingOf(const Node* node);
+void setRowRounding(Node* node, const RowRounding& rounding);
+
+// What calibration or training chose for one use of a value.
 std::optional<QParams> paramsOf(const Use& use);
 void setParams(const Use& use, QParams params);
+
+// In execution order.
+std::vector<std::pair<Use, QParams>> usesWithParams(const GraphPtr& graph);
 
 }  // namespace jitquant::passes

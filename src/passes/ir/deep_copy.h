@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/ir/ir.h"
+#include "passes/ir/graphs.h"
 
 namespace jitquant::passes {
 

@@ -3,6 +3,8 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/jit/api/function_impl.h>
 
+#include <algorithm>
+
 #include "passes/ir/deep_copy.h"
 
 namespace jitquant::passes {
@@ -22,13 +24,21 @@ Function* copyFunction(Function& function, Module& target) {
   return copy;
 }
 
+// A copy gets a unit of its own, which is freed with it, unlike Python's global one. Its graphs may mention
+// classes of the unit that the first original came from, so it keeps that alive. It lets go of the copies in
+// between, whose graphs may hold float weights.
+struct UnitDeleter {
+  std::shared_ptr<CompilationUnit> original;
+
+  void operator()(CompilationUnit* unit) const { delete unit; }
+};
+
 }  // namespace
 
 Module emptyModuleLike(const Module& like) {
-  // A unit of its own is freed with the module, unlike Python's global one. It keeps the old unit
-  // alive, since graphs may mention classes defined there.
-  std::shared_ptr<CompilationUnit> unit(new CompilationUnit, [old = like._ivalue()->compilation_unit()](
-                                                                 CompilationUnit* done) { delete done; });
+  const std::shared_ptr<CompilationUnit> old = like._ivalue()->compilation_unit();
+  const auto* ofCopy = std::get_deleter<UnitDeleter>(old);
+  std::shared_ptr<CompilationUnit> unit(new CompilationUnit, ofCopy != nullptr ? *ofCopy : UnitDeleter{old});
   Module module(like.type()->name().value_or("Module"), std::move(unit));
   for (size_t i = 0; i < like.type()->numConstants(); ++i) {
     module.type()->addConstant(like.type()->getConstantName(i), like.type()->getConstant(i));
@@ -79,6 +89,18 @@ std::vector<torch::jit::GraphFunction*> functionsOf(const Module& module) {
 
 std::vector<GraphPtr> graphsOf(const Module& module) {
   return c10::fmap(functionsOf(module), [](const auto* function) { return function->graph(); });
+}
+
+std::vector<Node*> allNodes(const Module& module) {
+  std::vector<Node*> nodes;
+  for (const GraphPtr& graph : graphsOf(module))
+    std::ranges::copy(allNodes(graph), std::back_inserter(nodes));
+  return nodes;
+}
+
+std::string parentPath(const std::string& path) {
+  const size_t dot = path.rfind('.');
+  return path.substr(0, dot == std::string::npos ? 0 : dot);
 }
 
 std::optional<Submodule> findSubmodule(const Module& root, const Value* value) {

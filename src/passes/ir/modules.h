@@ -3,7 +3,7 @@
 
 #include <torch/csrc/jit/api/module.h>
 
-#include "passes/ir/ir.h"
+#include "passes/ir/graphs.h"
 
 namespace jitquant::passes {
 
@@ -25,6 +25,11 @@ Module privateCopy(const Module& module);
 // The methods and hooks of a module made by one of the functions above.
 std::vector<torch::jit::GraphFunction*> functionsOf(const Module& module);
 std::vector<GraphPtr> graphsOf(const Module& module);
+// In execution order, method by method.
+std::vector<Node*> allNodes(const Module& module);
+
+// "a.b" for "a.b.c", and "" for "a".
+std::string parentPath(const std::string& path);
 
 struct Submodule {
   Module module;

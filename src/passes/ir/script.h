@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/api/compilation_unit.h>
 
-#include "passes/ir/ir.h"
+#include "passes/ir/graphs.h"
 
 namespace jitquant::passes {
 

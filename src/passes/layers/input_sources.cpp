@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "passes/ir/annotations.h"
 #include "passes/records/op_table.h"
 
 namespace jitquant::passes {
@@ -12,14 +11,7 @@ Node* sourceOf(Node* node) { return node->input(0)->node(); }
 
 bool isActivation(Node* node) {
   const OpRecord* record = findRecord(node);
-  return record != nullptr && (record->staticActivation != nullptr || record->role == Role::Clamp);
-}
-
-bool endsEpilogue(Node* layer) {
-  Node* activation = sourceOf(layer);
-  return isActivation(activation) && !hasRole(activation, Role::Clamp) &&
-         soleUser(activation->output()) == layer && sourceOf(activation)->kind() == layer->kind() &&
-         soleUser(activation->input(0)) == activation;
+  return record != nullptr && (record->isStaticActivation() || record->isClamp());
 }
 
 // Through at most one layer and its activation, as in the small branch of squeeze-and-excite.
@@ -47,13 +39,13 @@ bool clampsAboutZero(Node* node) {
 
 }  // namespace
 
-const char* sourceOfInput(Node* layer) {
-  if (!hasRole(layer, Role::Layer) || layer->kind() == aten::linear || findRecord(layer)->channelAxis != 0)
-    return "";
-  if (followsGlobalPool(layer)) return "pool";
-  if (endsEpilogue(layer)) return "activation";
-  if (isProductOfTensors(sourceOf(layer))) return "gate";
-  return hasRole(sourceOf(layer), Role::Join) ? "cat" : "";
+InputSource sourceOfInput(Node* layer) {
+  if (layerKindOf(layer->kind()) != LayerKind::Convolution || findRecord(layer)->channelAxis != 0)
+    return InputSource::Other;
+  if (followsGlobalPool(layer)) return InputSource::Pool;
+  if (endsEpilogue(layer)) return InputSource::Activation;
+  if (isProductOfTensors(sourceOf(layer))) return InputSource::Gate;
+  return hasRole(sourceOf(layer), Role::Join) ? InputSource::Cat : InputSource::Other;
 }
 
 Node* exclusiveProducer(Node* layer) {
@@ -65,14 +57,11 @@ Node* exclusiveProducer(Node* layer) {
   return source->kind() == layer->kind() ? source : nullptr;
 }
 
-void insertGains(Node* layer, const at::Tensor& gains, int64_t spatialDims) {
-  std::vector<int64_t> sizes(spatialDims + 1, 1);
-  sizes.front() = gains.numel();
-  const WithInsertPoint guard(layer);
-  const bool isFusable = endsEpilogue(layer);
-  Value* product = insertOp(*layer->owningGraph(), "aten::mul", {layer->input(0), IValue(gains.view(sizes))});
-  if (isFusable) product->node()->i_(key::gain(), 1);
-  layer->replaceInput(0, product);
+bool endsEpilogue(Node* layer) {
+  Node* activation = sourceOf(layer);
+  return isActivation(activation) && !hasRole(activation, Role::Clamp) &&
+         soleUser(activation->output()) == layer && sourceOf(activation)->kind() == layer->kind() &&
+         soleUser(activation->input(0)) == activation;
 }
 
 }  // namespace jitquant::passes

@@ -1,17 +1,16 @@
 // Where a convolution's input comes from, which says what ways of rounding it are cheap.
 #pragma once
 
-#include "passes/ir/ir.h"
+#include "passes/policy/layer.h"
 
 namespace jitquant::passes {
 
-// See Layer::source.
-const char* sourceOfInput(Node* layer);
+InputSource sourceOfInput(Node* layer);
 
 // See Layer::producer. Null if there is none.
 Node* exclusiveProducer(Node* layer);
 
-// Multiplies each channel of a static convolution's input by its gain.
-void insertGains(Node* layer, const at::Tensor& gains, int64_t spatialDims);
+// Whether the layer alone reads the activation of another convolution, which can then apply its gains.
+bool endsEpilogue(Node* layer);
 
 }  // namespace jitquant::passes

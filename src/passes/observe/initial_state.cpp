@@ -1,6 +1,7 @@
-#include "passes/ir/deep_copy.h"
 #include "passes/analysis/mutable_attributes.h"
-#include "passes/passes.h"
+#include "passes/ir/attribute_names.h"
+#include "passes/ir/deep_copy.h"
+#include "passes/observe/passes.h"
 
 namespace jitquant::passes {
 

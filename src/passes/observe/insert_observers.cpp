@@ -4,10 +4,11 @@
 #include <map>
 #include <set>
 
-#include "passes/passes.h"
-#include "passes/selection/patterns.h"
 #include "passes/analysis/shared_uses.h"
 #include "passes/analysis/stored_values.h"
+#include "passes/ir/attribute_names.h"
+#include "passes/observe/passes.h"
+#include "passes/selection/patterns.h"
 
 namespace jitquant::passes {
 namespace {
@@ -30,37 +31,35 @@ class Observers {
  public:
   void startGraph() { occurrences_.clear(); }
 
-  // The name of an observer of one use, made on first request. Empty if `make` declines.
+  // The name of an observer of one use, made on first request.
   template <class Make>
-  std::optional<std::string> nameFor(const Use& use, const std::string& prefix, Make make) {
+  std::string nameFor(const Use& use, const std::string& prefix, Make make) {
     const std::string origin = use.user->hasAttribute(key::origin()) ? use.user->s(key::origin()) : "";
-    std::string site = prefix + std::to_string(use.offset) + "@" + origin;
-    site += "#" + std::to_string(occurrences_[site]++);
-    const auto [entry, isNew] = names_.try_emplace(site);
-    if (!isNew) return entry->second;
-    if (const std::optional<Module> observer = make()) {
-      entry->second = prefix + std::to_string(holder_.num_slots());
-      holder_.register_attribute(*entry->second, interface_, observer->_ivalue());
-    }
+    std::string place = prefix + std::to_string(use.offset) + "@" + origin;
+    place += "#" + std::to_string(occurrences_[place]++);
+    const auto [entry, isNew] = names_.try_emplace(place, prefix + std::to_string(holder_.num_slots()));
+    if (isNew) holder_.register_attribute(entry->second, interface_, make()._ivalue());
     return entry->second;
   }
 
+  ObservedLayers& layers() { return layers_; }
   const Module& holder() const { return holder_; }
 
  private:
   Module holder_{"jitquant.Observers"};
   c10::InterfaceTypePtr interface_ = defineInterface(holder_);
-  std::map<std::string, std::optional<std::string>> names_;
+  ObservedLayers layers_;
+  std::map<std::string, std::string> names_;
   std::map<std::string, int> occurrences_;
 };
 
 Window windowOf(Node* layer, StoredValues& stored) {
   if (!hasRole(layer, Role::Layer)) return {};
-  const auto weight = stored.tensor(layer->input(1));
+  const auto weight = stored.tensor(argument(layer, "weight"));
   if (!weight || weight->dim() < 3 || findRecord(layer)->channelAxis != 0) return {};
   Window window{weight->sizes().slice(2).vec()};
   for (const char* name : {"stride", "padding", "dilation"}) {
-    const auto values = torch::jit::constant_as<c10::List<int64_t>>(layer->namedInput(name));
+    const auto values = torch::jit::constant_as<c10::List<int64_t>>(argument(layer, name));
     if (!values || values->empty()) return {};
     window.push_back(values->vec());
     window.back().resize(window.front().size(), values->get(0));
@@ -83,8 +82,13 @@ std::unordered_set<const Value*> computedFromAttributes(const GraphPtr& graph) {
 class GraphObserver {
  public:
   GraphObserver(const Module& module, const GraphPtr& graph, Observers& observers,
-                const ObserverFactory& factory)
-      : graph_(graph), observers_(observers), factory_(factory), stored_(module, graph), uses_(graph) {}
+                const SettingsMap& settings, const ObserverFactory& factory)
+      : graph_(graph),
+        observers_(observers),
+        settings_(settings),
+        factory_(factory),
+        stored_(module, graph),
+        uses_(graph) {}
 
   void run() {
     observers_.startGraph();
@@ -111,29 +115,28 @@ class GraphObserver {
     std::vector<std::pair<Node*, std::string>> layers;
     for (Node* node : allNodes(graph_)) {
       if (!hasWeights(node)) continue;
-      const std::string path = pathOf(node);
-      const auto name = observers_.nameFor({node, 0}, kLayerObserverPrefix, [&] {
-        return factory_.layer(path, node->kind().toUnqualString(), windowOf(node, stored_));
-      });
-      if (!name) continue;
-      layers.emplace_back(node, *name);
-      const bool mayBeStatic =
-          observers_.holder().attr(*name).toModule().attr("may_be_static", true).toBool();
-      setScheme(node, mayBeStatic && factory_.activationKey(path) ? Scheme::Static : Scheme::Dynamic);
+      const auto settings = settings_.at(pathOf(node));
+      if (!settings) continue;
+      const LayerInfo info = describeLayer(node, *settings);
+      const std::string name = observers_.nameFor(
+          {node, 0}, kLayerObserverPrefix, [&] { return factory_.layer(info, windowOf(node, stored_)); });
+      observers_.layers().try_emplace(name, ObservedLayer{info.path, info.settings});
+      layers.emplace_back(node, name);
+      setScheme(node, info.mayBeStatic() ? Scheme::Static : Scheme::Dynamic);
     }
     return layers;
   }
 
   void observeOperands(const Pattern& pattern) {
     const std::string path = pathOf(pattern.head);
-    const auto settings = factory_.activationKey(path);
-    if (!settings || schemeOf(pattern.head) == Scheme::Dynamic) return;
+    const auto settings = settings_.at(path);
+    if (!settings || !settings->needsCalibration() || schemeOf(pattern.head) == Scheme::Dynamic) return;
+    const auto make = [&] { return factory_.activation(path, *settings); };
     for (const Use& use : pattern.operands()) {
       // The list before a cat has no origin of its own.
-      const Use site = use.user->kind().is_prim() ? Use(pattern.head, use.offset) : use;
-      uses_.route(use, *settings, [&](Value* value) {
-        const auto name = observers_.nameFor(site, "activation", [&] { return factory_.activation(path); });
-        return call(name.value(), "forward", {value});  // NOLINT(*-optional-access): always made
+      const Use place = use.user->kind().is_prim() ? Use(pattern.head, use.offset) : use;
+      uses_.route(use, {settings->activationObserver, settings->quantizesBackward}, [&](Value* value) {
+        return call(observers_.nameFor(place, kActivationObserverPrefix, make), "forward", {value});
       });
     }
   }
@@ -155,19 +158,23 @@ class GraphObserver {
 
   GraphPtr graph_;
   Observers& observers_;
+  const SettingsMap& settings_;
   const ObserverFactory& factory_;
   StoredValues stored_;
-  SharedUses<int64_t> uses_;
+  // Uses share an observer if it is of one kind, and if training treats their gradients alike.
+  SharedUses<std::pair<int64_t, bool>> uses_;
   Value* holder_ = nullptr;
   std::set<std::string> called_;
 };
 
 }  // namespace
 
-void insertObservers(Module& module, const ObserverFactory& factory) {
+ObservedLayers insertObservers(Module& module, const SettingsMap& settings, const ObserverFactory& factory) {
   Observers observers;
   module.register_module(kObservers, observers.holder());
-  for (const GraphPtr& graph : graphsOf(module)) GraphObserver(module, graph, observers, factory).run();
+  for (const GraphPtr& graph : graphsOf(module))
+    GraphObserver(module, graph, observers, settings, factory).run();
+  return std::move(observers.layers());
 }
 
 }  // namespace jitquant::passes

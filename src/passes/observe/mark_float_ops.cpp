@@ -1,16 +1,10 @@
-#include <map>
-
-#include "passes/passes.h"
+#include "passes/observe/passes.h"
 
 namespace jitquant::passes {
 
-void markFloatOps(const GraphPtr& graph, const ObserverFactory& factory) {
-  std::map<std::string, bool> isQuantized;
+void markFloatOps(const GraphPtr& graph, const SettingsMap& settings) {
   for (Node* node : allNodes(graph)) {
-    if (node->kind().is_prim()) continue;
-    const auto [entry, isNew] = isQuantized.try_emplace(pathOf(node));
-    if (isNew) entry->second = factory.isQuantized(entry->first);
-    if (!entry->second) node->i_(key::staysFloat(), 1);
+    if (!node->kind().is_prim() && !settings.quantizesOpsAt(pathOf(node))) node->i_(key::staysFloat(), 1);
   }
 }
 

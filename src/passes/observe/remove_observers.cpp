@@ -2,11 +2,12 @@
 
 #include <ranges>
 
-#include "passes/passes.h"
+#include "passes/ir/attribute_names.h"
+#include "passes/observe/passes.h"
 
 namespace jitquant::passes {
 
-void removeObservers(const Module& module, const GraphPtr& graph) {
+void removeObservers(const Module& module, const GraphPtr& graph, const ObservedLayers& layers) {
   // Backwards, so that a layer's own observer is gone when that of its input looks for its users.
   const std::vector<Node*> nodes = allNodes(graph);
   for (Node* call : std::views::reverse(nodes)) {
@@ -14,9 +15,11 @@ void removeObservers(const Module& module, const GraphPtr& graph) {
     const auto observer = findAttribute(module, call->input(0)->node());
     if (!observer || observer->owner.path != kObservers) continue;
     if (call->s(c10::attr::name) == "forward") {
-      const bool isLayer = observer->name.starts_with(kLayerObserverPrefix);
+      const auto layer = layers.find(observer->name);
+      const bool isLayer = layer != layers.end();
       for (const Use& use : call->output()->uses()) {
         use.user->s_(isLayer ? key::layerObserver() : key::observer(use.offset), observer->name);
+        if (isLayer && !use.user->hasAttribute(key::path())) use.user->s_(key::path(), layer->second.path);
       }
       call->output()->replaceAllUsesWith(call->input(1));
     }

@@ -1,92 +1,82 @@
-#include <tuple>
-
-#include "passes/selection/int8_values.h"
-#include "passes/passes.h"
 #include "passes/analysis/shared_uses.h"
-#include "passes/training/training.h"
+#include "passes/quantize/passes.h"
 
 namespace jitquant::passes {
 namespace {
 
-Value* roundStatically(Graph& graph, Value* value, const QParams& params) {
-  Value* quantized = insertOp(graph, "jitquant::quantize", {value, params.scale, params.zeroPoint});
-  return insertOp(graph, "jitquant::dequantize", {quantized, params.scale, params.zeroPoint});
+Value* roundStatically(Value* value, const QParams& params) {
+  Graph& graph = *value->owningGraph();
+  const Arguments given{{"scale", params.scale}, {"zero_point", params.zeroPoint}};
+  Node* quantize = insertCall(graph, jq::quantize, Arguments(given).add({{"x", value}}));
+  return insertCall(graph, jq::dequantize, Arguments(given).add({{"q", quantize->output()}}))->output();
 }
 
-Value* roundToFp16(Graph& graph, Value* value) { return insertOp(graph, "jitquant::round_to_fp16", {value}); }
+Value* roundByRows(Value* value, const RowRounding& rounding) {
+  Graph& graph = *value->owningGraph();
+  Node* rows = insertCall(
+      graph, jq::quantize_rows,
+      {{"x", value}, {"rotate", rounding.rotate}, {"shift", rounding.shift}, {"gain", rounding.gain}});
+  return insertCall(graph, jq::dequantize_rows, {{"q", rows->output(0)}, {"row_params", rows->output(1)}})
+      ->output();
+}
 
-// Every user of `value` gets what `round` makes of it.
-template <class Round>
-void roundAtDefinition(Value* value, Round round) {
+struct ToFp16 {
+  bool operator==(const ToFp16&) const = default;
+};
+
+using Rounding = std::variant<QParams, RowRounding, ToFp16>;
+
+Value* insertRounding(Value* value, const Rounding& rounding) {
+  if (const auto* params = std::get_if<QParams>(&rounding)) return roundStatically(value, *params);
+  if (const auto* rows = std::get_if<RowRounding>(&rounding)) return roundByRows(value, *rows);
+  return insertCall(*value->owningGraph(), jq::round_to_fp16, {{"x", value}})->output();
+}
+
+// Empty for a layer that takes its input as it is.
+std::optional<Rounding> roundingOfInput(Node* layer) {
+  switch (schemeOf(layer)) {
+    case Scheme::Static:
+      return paramsOf({layer, 0});
+    case Scheme::Dynamic:
+      return rowRoundingOf(layer);
+    case Scheme::Fp16Static:
+      return ToFp16();
+    default:
+      return std::nullopt;
+  }
+}
+
+void roundForAllUsers(Value* value, const Rounding& rounding) {
   // A copy, since rounding adds a use.
   const std::vector<Use> uses(value->uses().begin(), value->uses().end());
   const WithInsertPoint guard(value->node()->next());
-  Value* rounded = round();
+  Value* rounded = insertRounding(value, rounding);
   for (const Use& use : uses) use.user->replaceInput(use.offset, rounded);
-}
-
-// How a layer wants its input. Tensors compare by identity.
-struct InputSettings {
-  Scheme scheme;
-  std::optional<QParams> params;
-  bool rotate;
-  IValue shift, gain;
-
-  explicit InputSettings(Node* layer)
-      : scheme(schemeOf(layer)),
-        params(scheme == Scheme::Static ? paramsOf({layer, 0}) : std::nullopt),
-        rotate(layer->hasAttribute(key::rotate())),
-        shift(layer->hasAttribute(key::shift()) ? layer->t(key::shift()) : IValue()),
-        gain(layer->hasAttribute(key::gain()) ? layer->t(key::gain()) : IValue()) {}
-
-  bool operator==(const InputSettings& other) const {
-    return std::tie(scheme, params, rotate) == std::tie(other.scheme, other.params, other.rotate) &&
-           shift.isSameIdentity(other.shift) && gain.isSameIdentity(other.gain);
-  }
-
-  Value* round(Graph& graph, Value* value) const {
-    if (params) return roundStatically(graph, value, *params);
-    if (scheme == Scheme::Fp16Static) return roundToFp16(graph, value);
-    Node* rows = insertCall(graph, "jitquant::quantize_rows", {value, rotate, shift, gain});
-    return insertOp(graph, "jitquant::dequantize_rows", {rows->output(0), rows->output(1)});
-  }
-};
-
-// Uses that were rounded in training, and that nothing else will round: neither the producer nor a layer.
-void roundOtherTrainedUses(const GraphPtr& graph, const std::unordered_map<Value*, QParams>& int8Values) {
-  SharedUses<QParams> uses(graph);
-  for (const auto& [use, params] : usesWithParams(graph)) {
-    if (int8Values.contains(usedValue(use)) || schemeOf(use.user) == Scheme::Static) continue;
-    uses.route(use, params, [&](Value* value) { return roundStatically(*graph, value, params); });
-  }
-}
-
-void insertRounding(const GraphPtr& graph, bool isTrained) {
-  const std::vector<Pattern> patterns = matchPatterns(graph);
-  const auto int8Values = findInt8Values(patterns, isTrained);
-  if (isTrained) roundOtherTrainedUses(graph, int8Values);
-  SharedUses<InputSettings> uses(graph);
-
-  for (const Pattern& pattern : patterns) {
-    Node* layer = pattern.head;
-    if (pattern.record->role != Role::Layer || schemeOf(layer) == Scheme::Fp16) continue;
-    if (int8Values.contains(layer->input(0))) continue;
-    const InputSettings settings(layer);
-    uses.route({layer, 0}, settings, [&](Value* value) { return settings.round(*graph, value); });
-  }
-  for (const Pattern& pattern : patterns) {
-    Value* result = pattern.output;
-    if (const auto int8 = int8Values.find(result); int8 != int8Values.end()) {
-      roundAtDefinition(result, [&] { return roundStatically(*graph, result, int8->second); });
-    } else if (schemeOf(pattern.head) == Scheme::Fp16Static) {
-      roundAtDefinition(result, [&] { return roundToFp16(*graph, result); });
-    }
-  }
 }
 
 }  // namespace
 
-void insertQuantDequant(const GraphPtr& graph) { insertRounding(graph, /*isTrained=*/false); }
-void insertTrainedQuantDequant(const GraphPtr& graph) { insertRounding(graph, /*isTrained=*/true); }
+void insertQuantDequant(const GraphPtr& graph, const Selection& selection) {
+  SharedUses<Rounding> uses(graph);
+  const auto roundUse = [&](const Use& use, const Rounding& rounding) {
+    uses.route(use, rounding, [&](Value* value) { return insertRounding(value, rounding); });
+  };
+  for (const auto& [use, params] : selection.trainedUses) roundUse(use, params);
+  for (const Pattern& pattern : selection.patterns) {
+    if (pattern.record->role != Role::Layer || selection.int8Values.contains(pattern.head->input(0)))
+      continue;
+    if (const auto rounding = roundingOfInput(pattern.head)) roundUse({pattern.head, 0}, *rounding);
+  }
+
+  for (const Pattern& pattern : selection.patterns) {
+    if (schemeOf(pattern.head) == Scheme::Fp16Static) roundForAllUsers(pattern.output, ToFp16());
+  }
+  for (Node* node : allNodes(graph)) {
+    for (Value* result : node->outputs()) {
+      const auto int8 = selection.int8Values.find(result);
+      if (int8 != selection.int8Values.end()) roundForAllUsers(result, int8->second);
+    }
+  }
+}
 
 }  // namespace jitquant::passes

@@ -1,26 +1,32 @@
 // A dynamic convolution is pointwise, so it is a linear layer over the channels of each pixel.
-#include "passes/passes.h"
-#include "passes/selection/patterns.h"
+#include "passes/quantize/passes.h"
 
 namespace jitquant::passes {
+namespace {
 
-void lowerPointwiseConvs(const GraphPtr& graph) {
-  for (const Pattern& pattern : matchPatterns(graph)) {
-    Node* conv = pattern.head;
-    if (pattern.record->role != Role::Layer || conv->kind() == aten::linear ||
-        schemeOf(conv) != Scheme::Dynamic)
-      continue;
-    const int64_t channelDim = conv->kind() == aten::conv1d ? -2 : (conv->kind() == aten::conv2d ? -3 : -4);
-    Value* pixels = nullptr;
-    {
-      const WithInsertPoint guard(conv);
-      pixels = insertOp(*graph, "aten::movedim", {conv->input(0), channelDim, -1});
-    }
-    Node* linear = replaceNode(conv, "aten::linear", {pixels, conv->input(1), conv->input(2)});
-    Value* result = pattern.activation != nullptr ? pattern.output : linear->output();
-    const WithInsertPoint guard(result->node()->next());
-    Value* images = insertOp(*graph, "aten::movedim", {result, -1, channelDim});
-    result->replaceAllUsesAfterNodeWith(images->node(), images);
+Node* replaceWithLinearOfPixels(Node* conv, int64_t channelDim) {
+  Value* pixels = nullptr;
+  {
+    const WithInsertPoint guard(conv);
+    pixels = insertAten(*conv->owningGraph(), aten::movedim, {conv->input(0), channelDim, -1});
+  }
+  Arguments arguments{{"input", pixels},
+                      {"weight", tensorArgument(conv, "weight").value_or(at::Tensor()).flatten(1)}};
+  return replaceWithCall(conv, aten::linear, arguments.take(conv, {"bias"}));
+}
+
+}  // namespace
+
+void lowerPointwiseConvs(const GraphPtr& graph, Selection& selection) {
+  for (Pattern& pattern : selection.patterns) {
+    if (pattern.record->spatialDims == 0 || schemeOf(pattern.head) != Scheme::Dynamic) continue;
+    const int64_t channelDim = -1 - pattern.record->spatialDims;
+    pattern.head = replaceWithLinearOfPixels(pattern.head, channelDim);
+    pattern.record = findRecord(pattern.head);
+    if (pattern.activation == nullptr) pattern.output = pattern.head->output();
+    const WithInsertPoint guard(pattern.output->node()->next());
+    Value* images = insertAten(*graph, aten::movedim, {pattern.output, -1, channelDim});
+    pattern.output->replaceAllUsesAfterNodeWith(images->node(), images);
   }
 }
 

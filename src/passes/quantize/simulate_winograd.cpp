@@ -1,14 +1,16 @@
-#include "passes/passes.h"
+#include "passes/quantize/passes.h"
 
 namespace jitquant::passes {
 
 void simulateWinograd(const GraphPtr& graph) {
   for (Node* layer : allNodes(graph)) {
-    if (!layer->hasAttribute(key::winograd())) continue;
-    Node* dequantize = layer->input(0)->node();
-    replaceNode(layer, "jitquant::conv2d_winograd_simulate",
-                {dequantize->output(), dequantize->input(1), dequantize->input(2), layer->input(1),
-                 layer->input(2), layer->namedInput("padding")});
+    if (formatOf(layer) != Format::Winograd) continue;
+    const Node* dequantize = layer->input(0)->node();
+    Arguments arguments{{"x", layer->input(0)},
+                        {"x_scale", argument(dequantize, "scale")},
+                        {"x_zero_point", argument(dequantize, "zero_point")}};
+    replaceWithCall(layer, jq::conv2d_winograd_simulate,
+                    arguments.take(layer, {"weight", "bias", "padding"}));
   }
 }
 

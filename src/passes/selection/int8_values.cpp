@@ -55,9 +55,9 @@ struct Group {
   bool isWanted() const { return feedsLayerOrReduction || std::ranges::any_of(feeds, &Group::isInt8); }
 };
 
-class Planner {
+class Int8Planner {
  public:
-  Planner(const std::vector<Pattern>& patterns, bool isTrained) : isTrained_(isTrained) {
+  Int8Planner(const std::vector<Pattern>& patterns, bool isTrained) : isTrained_(isTrained) {
     for (const Pattern& pattern : patterns) add(pattern);
     // Backwards, so that the result of a cat has its parameters before the parts choose theirs.
     for (Group& group : std::views::reverse(groups_)) {
@@ -69,8 +69,8 @@ class Planner {
     while (sweep(steps_)) sweep(std::views::reverse(steps_));
   }
 
-  std::unordered_map<Value*, QParams> result() const {
-    std::unordered_map<Value*, QParams> values;
+  Int8Values result() const {
+    Int8Values values;
     for (const Group& group : groups_) {
       if (!group.isInt8 || !group.params) continue;
       const QParams params = *group.params;
@@ -116,7 +116,7 @@ class Planner {
     Step step{&pattern, {}, groupOf(pattern.output)};
     step.result->isInt8 = !staysFloat(pattern.head);
     const OpRecord* last = findRecord(pattern.output->node());
-    step.result->isGate = last != nullptr && last->isGate;
+    step.result->isGate = last != nullptr && last->isGate();
     for (const Use& use : pattern.operands()) {
       Group* operand = step.operands.emplace_back(groupOf(usedValue(use)));
       operand->feeds.push_back(step.result);
@@ -198,8 +198,8 @@ class Planner {
 
 }  // namespace
 
-std::unordered_map<Value*, QParams> findInt8Values(const std::vector<Pattern>& patterns, bool isTrained) {
-  return Planner(patterns, isTrained).result();
+Int8Values findInt8Values(const std::vector<Pattern>& patterns, bool isTrained) {
+  return Int8Planner(patterns, isTrained).result();
 }
 
 }  // namespace jitquant::passes

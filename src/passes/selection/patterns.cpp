@@ -10,13 +10,20 @@ namespace {
 
 const OpRecord& tableRecord() {
   static const OpRecord record{
-      .role = Role::Follower, .layout = Layout::Elementwise, .kernel = "jitquant::apply_table"};
+      .role = Role::Follower, .layout = Layout::Elementwise, .kernel = jq::apply_table};
   return record;
+}
+
+// The layout of a sum depends on the dimensions along which its first operand is broadcast. Once the sum is
+// fused, only the input of a linear layer can tell them.
+bool changesBroadcasting(Node* layer) {
+  const auto weight = tensorArgument(layer, "weight");
+  return weight && weight->dim() == 2 && (weight->size(0) == 1) != (weight->size(1) == 1);
 }
 
 class Matcher {
  public:
-  explicit Matcher(const GraphPtr& graph) {
+  Matcher(const GraphPtr& graph, bool isTrained) : isTrained_(isTrained) {
     for (Node* node : allNodes(graph)) visit(node);
   }
 
@@ -34,8 +41,8 @@ class Matcher {
         extendLayer(pattern);
         break;
       case Role::Follower:
-        if (record->activates) pattern.activation = takeUser(pattern, &OpRecord::staticActivation);
-        pattern.clamp = takeUser(pattern, &OpRecord::bounds);
+        if (record->activates) pattern.activation = takeUser(pattern, &OpRecord::isStaticActivation);
+        pattern.clamp = takeUser(pattern, &OpRecord::isClamp);
         break;
       case Role::PassThrough:
         for (Value* result : resultsOf(head)) patterns.push_back({head, record, result});
@@ -60,35 +67,39 @@ class Matcher {
 
   void extendLayer(Pattern& pattern) {
     if (schemeOf(pattern.head) != Scheme::Static) {
-      pattern.activation = takeUser(pattern, &OpRecord::activation);
+      pattern.activation = takeUser(pattern, &OpRecord::isDynamicActivation);
       if (pattern.head->kind() == aten::linear) takeAdd(pattern);
       return;
     }
-    pattern.activation = takeUser(pattern, &OpRecord::staticActivation);
-    Node* user = soleUser(pattern.output);
-    if (pattern.activation != nullptr && user != nullptr && user->kind() == aten::mul &&
-        user->hasAttribute(key::gain())) {
+    pattern.activation = takeUser(pattern, &OpRecord::isStaticActivation);
+    Node* user = nextNode(pattern);
+    if (pattern.activation != nullptr && user != nullptr && user->hasAttribute(key::outputGains()))
       pattern.gains = take(pattern, user);
-    }
     takeAdd(pattern);
-    pattern.clamp = takeUser(pattern, &OpRecord::bounds);
+    pattern.clamp = takeUser(pattern, &OpRecord::isClamp);
     staticResults_.insert(pattern.output);
   }
 
-  // The only user of the pattern's result, if its record has this field.
-  template <class Field>
-  Node* takeUser(Pattern& pattern, Field OpRecord::* describes) {
+  // The only user of the pattern's result, if it may become part of the pattern.
+  Node* nextNode(const Pattern& pattern) const {
     Node* user = soleUser(pattern.output);
+    return user != nullptr && isTrained_ && paramsOf(pattern.output->uses().front()) ? nullptr : user;
+  }
+
+  Node* takeUser(Pattern& pattern, bool (OpRecord::*suits)() const) {
+    Node* user = nextNode(pattern);
     const OpRecord* record = user != nullptr ? findRecord(user) : nullptr;
-    return record == nullptr || record->*describes == nullptr ? nullptr : take(pattern, user);
+    return record != nullptr && (record->*suits)() ? take(pattern, user) : nullptr;
   }
 
   // The layer will run where the add stood, so its input must be unchanged until then.
   void takeAdd(Pattern& pattern) {
-    Node* user = soleUser(pattern.output);
+    Node* user = nextNode(pattern);
     if (user == nullptr || !isPlainSum(user) || constantScalar(user->input(1))) return;
     if (taken_.contains(user) || mayWriteBetween(pattern.head, user)) return;
-    pattern.residual = Use(user, user->input(0) == pattern.output ? 1 : 0);
+    const bool isLayerFirst = user->input(0) == pattern.output;
+    if (isLayerFirst && changesBroadcasting(pattern.head)) return;
+    pattern.residual = Use(user, isLayerFirst ? 1 : 0);
     take(pattern, user);
   }
 
@@ -98,6 +109,7 @@ class Matcher {
     return node;
   }
 
+  bool isTrained_;
   std::unordered_set<Node*> taken_;
   std::unordered_set<const Value*> staticResults_;
 };
@@ -115,7 +127,7 @@ std::vector<Use> Pattern::operands() const {
     return uses;
   }
   Node* reader = record->role == Role::Join ? head->input(0)->node() : head;
-  size_t count = record->role == Role::Join ? reader->inputs().size() : record->operands;
+  size_t count = record->role == Role::Join ? reader->inputs().size() : record->operands.size();
   if (record->reads == Reads::Float) count = 0;
   uses.reserve(count + 1);
   for (size_t i = 0; i < count; ++i) uses.emplace_back(reader, i);
@@ -123,6 +135,8 @@ std::vector<Use> Pattern::operands() const {
   return uses;
 }
 
-std::vector<Pattern> matchPatterns(const GraphPtr& graph) { return Matcher(graph).patterns; }
+std::vector<Pattern> matchPatterns(const GraphPtr& graph, bool isTrained) {
+  return Matcher(graph, isTrained).patterns;
+}
 
 }  // namespace jitquant::passes

@@ -24,6 +24,8 @@ struct Pattern {
   Node* clamp = nullptr;
   // All the nodes of a table, in order.
   std::vector<Node*> table = {};
+  // Its 256 results, once it has been selected.
+  std::optional<at::Tensor> entries = std::nullopt;
   // The first input is the result of a static layer, and so is float32.
   bool followsStaticLayer = false;
 
@@ -31,7 +33,8 @@ struct Pattern {
   std::vector<Use> operands() const;
 };
 
-// In execution order. A layer counts if it is annotated with a scheme.
-std::vector<Pattern> matchPatterns(const GraphPtr& graph);
+// In execution order. A layer counts if it is annotated with a scheme. With `isTrained`, a use that has
+// parameters must be rounded, so it cannot lie inside a pattern.
+std::vector<Pattern> matchPatterns(const GraphPtr& graph, bool isTrained = false);
 
 }  // namespace jitquant::passes

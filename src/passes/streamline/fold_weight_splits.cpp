@@ -1,18 +1,18 @@
 // nn.MultiheadAttention computes `weight.split([E, 2 * E])` with `E = query.size(-1)`. A call in which E
 // is not the weight's width fails at the layer, so the block may take it for that constant.
 #include "passes/records/op_table.h"
-#include "passes/passes.h"
+#include "passes/streamline/passes.h"
 
 namespace jitquant::passes {
 namespace {
 
 void foldWidth(Node* layer) {
-  Node* unpack = layer->input(1)->node();
+  Node* unpack = argument(layer, "weight")->node();
   if (unpack->kind() != prim::ListUnpack) return;
   Node* split = unpack->input()->node();
   if (split->kind() != aten::split && split->kind() != aten::split_with_sizes) return;
   const auto weight = constantTensor(split->input(0));
-  if (!weight || weight->dim() != 2 || constantNumber(split->input(2)) != 0.0) return;
+  if (!weight || weight->dim() != 2 || numberArgument(split, "dim") != 0.0) return;
   Node* sizes = split->input(1)->node();
   if (sizes->kind() != prim::ListConstruct || sizes->inputs().empty()) return;
   Value* width = sizes->input(0);

@@ -3,25 +3,26 @@
 
 #include <unordered_map>
 
-#include "passes/passes.h"
 #include "passes/analysis/written_tensors.h"
+#include "passes/ir/calls.h"
+#include "passes/streamline/passes.h"
 
 namespace jitquant::passes {
 namespace {
 
 bool isInt(const Value* value) { return value->type()->kind() == c10::TypeKind::IntType; }
 
-// The op on two ints that does what `node` does on two tensors, or null.
-const char* integerOp(Node* node) {
+// The op on two ints that does what `node` does on two tensors.
+std::optional<Symbol> integerOp(Node* node) {
   const size_t inputs = node->inputs().size();
-  if (node->kind() == aten::mul && inputs == 2) return "aten::mul";
-  if (node->kind() == aten::floor_divide && inputs == 2) return "aten::floordiv";
-  if (inputs != 3) return nullptr;
-  if (node->kind() == aten::div) {
-    return torch::jit::constant_as<std::string>(node->input(2)) == "floor" ? "aten::floordiv" : nullptr;
-  }
-  if (!isInt(node->input(2)) || constantNumber(node->input(2)) != 1.0) return nullptr;
-  return node->kind() == aten::add ? "aten::add" : node->kind() == aten::sub ? "aten::sub" : nullptr;
+  if (node->kind() == aten::mul && inputs == 2) return aten::mul;
+  if (node->kind() == aten::floor_divide && inputs == 2) return aten::floordiv;
+  if (inputs != 3) return std::nullopt;
+  if (node->kind() == aten::div && torch::jit::constant_as<std::string>(node->input(2)) == "floor")
+    return aten::floordiv;
+  const bool isSum = node->kind() == aten::add || node->kind() == aten::sub;
+  return isSum && isInt(node->input(2)) && constantNumber(node->input(2)) == 1.0 ? std::optional(node->kind())
+                                                                                 : std::nullopt;
 }
 
 class Integers {
@@ -35,9 +36,10 @@ class Integers {
       known_[node->output()] = node->input();
     } else if (node->kind() == aten::Int && known_.contains(node->input(0))) {
       node->output()->replaceAllUsesWith(known_[node->input(0)]);
-    } else if (const char* op = isTensor(node->output()) ? integerOp(node) : nullptr) {
+    } else if (const auto op = isTensor(node->output()) ? integerOp(node) : std::nullopt) {
       Value *left = integerOf(node->input(0)), *right = integerOf(node->input(1));
-      if (left != nullptr && right != nullptr) known_[node->output()] = insertOp(graph_, op, {left, right});
+      if (left != nullptr && right != nullptr)
+        known_[node->output()] = insertAten(graph_, *op, {left, right});
     }
   }
 

@@ -4,9 +4,9 @@
 #include <map>
 
 #include "passes/analysis/hidden_strides.h"
-#include "passes/passes.h"
-#include "passes/streamline/stored_linears.h"
 #include "passes/analysis/written_tensors.h"
+#include "passes/streamline/passes.h"
+#include "passes/streamline/stored_linears.h"
 
 namespace jitquant::passes {
 namespace {
@@ -17,34 +17,35 @@ using Siblings = std::vector<StoredLinear>;
 bool fusesWithLayer(const Use& use) {
   const OpRecord* record = findRecord(use.user);
   if (record == nullptr) return false;
-  return record->activation != nullptr || record->role == Role::Clamp || record->role == Role::Follower ||
+  return record->isDynamicActivation() || record->role == Role::Clamp || record->role == Role::Follower ||
          record->role == Role::Layer;
 }
 
-std::string identityOfGroup(const Siblings& siblings) {
-  std::string identity;
-  for (const StoredLinear& layer : siblings)
-    identity += identityOf(layer.weight) + (layer.bias ? identityOf(*layer.bias) : "");
-  return identity;
+using GroupIdentity = std::vector<std::pair<TensorIdentity, TensorIdentity>>;
+
+GroupIdentity identityOfGroup(const Siblings& siblings) {
+  return c10::fmap(
+      siblings, [](const Matrix& part) { return std::pair(identityOf(part.weight), identityOf(part.bias)); });
 }
 
 std::vector<Siblings> findSiblings(const Module& module, const std::vector<StoredLinear>& layers,
-                                   const Module& observers, const Chooser& chooser) {
+                                   const ObservedLayers& observed) {
   std::unordered_set<const Value*> hidden, written;
   for (const GraphPtr& graph : graphsOf(module)) {
     hidden.merge(tensorsWithHiddenStrides(graph));
     written.merge(writtenTensors(graph));
   }
   std::vector<Siblings> groups;
-  std::map<std::tuple<Value*, Block*, int64_t, std::string>, size_t> indices;
+  std::map<std::tuple<Value*, Block*, int64_t, Settings>, size_t> indices;
   for (const StoredLinear& layer : layers) {
     Node* node = layer.node;
     if (!hidden.contains(node->output()) || written.contains(node->input(0))) continue;
     if (std::ranges::any_of(node->output()->uses(), fusesWithLayer)) continue;
-    const auto settings = chooser.mergeKey(observers.attr(node->s(key::layerObserver())).toModule());
-    if (!settings) continue;
+    const Settings& settings = observed.at(node->s(key::layerObserver())).settings;
+    // The user's observer must see each weight apart.
+    if (settings.weightObserver != 0) continue;
     const auto [entry, isNew] = indices.try_emplace(
-        {node->input(0), node->owningBlock(), layer.weight.size(1), *settings}, groups.size());
+        {node->input(0), node->owningBlock(), layer.weight.size(1), settings}, groups.size());
     if (isNew) groups.emplace_back();
     groups[entry->second].push_back(layer);
   }
@@ -71,27 +72,29 @@ void merge(const Siblings& siblings, const Matrix& matrix) {
   for (const StoredLinear& layer : siblings) {
     const int64_t end = start + layer.weight.size(0);
     layer.node->output()->replaceAllUsesWith(
-        insertOp(graph, "aten::slice", {merged->output(), -1, start, end}));
+        insertAten(graph, aten::slice, {merged->output(), -1, start, end}));
     start = end;
   }
 }
 
 }  // namespace
 
-void mergeSiblingLayers(const Module& module, const Module& observers, const Chooser& chooser) {
+void mergeSiblingLayers(const Module& module, const ObservedLayers& observed) {
   const std::vector<StoredLinear> layers = storedLinears(module);
-  const std::vector<Siblings> groups = findSiblings(module, layers, observers, chooser);
-  std::map<std::string, size_t> uses;
+  const std::vector<Siblings> groups = findSiblings(module, layers, observed);
+  std::map<TensorIdentity, size_t> uses;
+  std::map<GroupIdentity, size_t> groupUses;
   for (const StoredLinear& layer : layers) ++uses[identityOf(layer.weight)];
-  for (const Siblings& siblings : groups) ++uses[identityOfGroup(siblings)];
+  for (const Siblings& siblings : groups) ++groupUses[identityOfGroup(siblings)];
 
-  std::map<std::string, Matrix> matrices;
+  std::map<GroupIdentity, Matrix> matrices;
   std::vector<Node*> replaced;
   for (const Siblings& siblings : groups) {
     // A weight that is also used apart from this group would be stored twice.
-    const std::string identity = identityOfGroup(siblings);
-    if (std::ranges::any_of(
-            siblings, [&](const Matrix& part) { return uses[identityOf(part.weight)] != uses[identity]; }))
+    const GroupIdentity identity = identityOfGroup(siblings);
+    if (std::ranges::any_of(siblings, [&](const Matrix& part) {
+          return uses[identityOf(part.weight)] != groupUses[identity];
+        }))
       continue;
     if (!matrices.contains(identity)) matrices.emplace(identity, concatenate(siblings));
     merge(siblings, matrices.at(identity));

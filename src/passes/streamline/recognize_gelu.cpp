@@ -6,9 +6,11 @@
 #include <cmath>
 #include <numbers>
 
-#include "passes/passes.h"
 #include "passes/analysis/tensor_facts.h"
 #include "passes/analysis/written_tensors.h"
+#include "passes/ir/annotations.h"
+#include "passes/ir/calls.h"
+#include "passes/streamline/passes.h"
 
 namespace jitquant::passes {
 namespace {
@@ -49,9 +51,9 @@ class GeluMatcher {
       if (!facts_[x].isFloat32 || facts_[x].source == Source::Float || written_.contains(x)) continue;
       if (const char* form = formOf(gate, x)) {
         const WithInsertPoint guard(node);
-        Value* gelu = node->owningGraph()->insert(aten::gelu, {x}, {{"approximate", IValue(form)}});
-        gelu->node()->copyAttributes(*node);
-        node->output()->replaceAllUsesWith(gelu);
+        Node* gelu = insertCall(*node->owningGraph(), aten::gelu, {{"self", x}, {"approximate", form}});
+        gelu->copyAttributes(*node);
+        node->replaceAllUsesWith(gelu);
         return;
       }
     }

@@ -1,8 +1,9 @@
 #include "passes/analysis/hidden_strides.h"
-#include "passes/records/op_table.h"
-#include "passes/passes.h"
 #include "passes/analysis/tensor_facts.h"
 #include "passes/analysis/written_tensors.h"
+#include "passes/ir/annotations.h"
+#include "passes/records/op_table.h"
+#include "passes/streamline/passes.h"
 
 namespace jitquant::passes {
 
@@ -18,7 +19,8 @@ void relaxLayouts(const GraphPtr& graph) {
     if (node->kind() == aten::contiguous && !staysFloat(node) && !written.contains(node->input(0)))
       copies.push_back(node);
   }
-  for (Node* view : views) replaceNode(view, "aten::reshape", {view->input(0), view->input(1)});
+  for (Node* view : views)
+    replaceWithCall(view, aten::reshape, {{"self", view->input(0)}, {"shape", argument(view, "size")}});
   for (Node* copy : copies) {
     copy->output()->replaceAllUsesWith(copy->input(0));
     copy->destroy();

@@ -4,10 +4,11 @@
 
 #include <algorithm>
 
-#include "passes/records/op_table.h"
-#include "passes/passes.h"
 #include "passes/analysis/tensor_facts.h"
 #include "passes/analysis/written_tensors.h"
+#include "passes/ir/annotations.h"
+#include "passes/records/op_table.h"
+#include "passes/streamline/passes.h"
 
 namespace jitquant::passes {
 namespace {
@@ -48,24 +49,19 @@ class IdleOps {
     } else if (Value* input = inputBeforeFlattening(node)) {
       node->input(0)->node()->replaceInput(0, input);
       node->output()->replaceAllUsesWith(node->input(0));
-      reshaped_.emplace(node->input(0), node->output());
+      facts_.inherit(node->input(0), node->output());
     }
   }
 
  private:
-  std::optional<int64_t> rankOf(const Value* value) const {
-    const auto entry = reshaped_.find(value);
-    return facts_[entry == reshaped_.end() ? value : entry->second].rank;
-  }
-
   // Tracing follows attention with a reshape to [size(0), -1, queries, value features].
   bool restatesAttentionShape(Node* node) const {
     const auto shape = shapeOf(node);
     Node* attention = node->input(0)->node();
     return attention->kind() == aten::scaled_dot_product_attention && shape.size() == 4 &&
-           rankOf(node->input(0)) == 4 && isSizeOf(shape[0], node->input(0), 0) &&
-           constantNumber(shape[1]) == -1.0 && isSizeOf(shape[2], attention->input(0), 2) &&
-           isSizeOf(shape[3], attention->input(2), 3);
+           facts_[node->input(0)].rank == 4 && isSizeOf(shape[0], node->input(0), 0) &&
+           constantNumber(shape[1]) == -1.0 && isSizeOf(shape[2], argument(attention, "query"), 2) &&
+           isSizeOf(shape[3], argument(attention, "value"), 3);
   }
 
   // x, if `node` is `linear(x.view(-1, x.size(-1))).view(x.size(0), ..., features)`.
@@ -74,10 +70,11 @@ class IdleOps {
     if (layer->kind() != aten::linear || !isQuantizedLayer(layer) || soleUser(layer->output()) != node)
       return nullptr;
     const auto shape = shapeOf(node), flat = shapeOf(layer->input(0)->node());
-    const auto weight = constantTensor(layer->input(1));
+    const auto weight = tensorArgument(layer, "weight");
     if (shape.empty() || flat.size() != 2 || !weight || weight->dim() != 2) return nullptr;
     Value* x = layer->input(0)->node()->input(0);
-    if (written_.contains(x) || rankOf(x) != std::ssize(shape) || !isSizeOf(flat[1], x, -1)) return nullptr;
+    if (written_.contains(x) || facts_[x].rank != std::ssize(shape) || !isSizeOf(flat[1], x, -1))
+      return nullptr;
     for (int64_t dim = 0; dim + 1 < std::ssize(shape); ++dim) {
       if (!isSizeOf(shape[dim], x, dim)) return nullptr;
     }
@@ -86,8 +83,6 @@ class IdleOps {
 
   Facts facts_;
   std::unordered_set<const Value*> written_;
-  // The results of layers that now have the shape of another value.
-  std::unordered_map<const Value*, const Value*> reshaped_;
 };
 
 }  // namespace

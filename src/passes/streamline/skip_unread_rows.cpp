@@ -8,10 +8,11 @@
 #include <algorithm>
 
 #include "passes/analysis/hidden_strides.h"
-#include "passes/records/op_table.h"
-#include "passes/passes.h"
-#include "passes/ir/script.h"
 #include "passes/analysis/written_tensors.h"
+#include "passes/ir/annotations.h"
+#include "passes/ir/script.h"
+#include "passes/records/op_table.h"
+#include "passes/streamline/passes.h"
 
 namespace jitquant::passes {
 namespace {
@@ -75,10 +76,11 @@ size_t rowOperands(Node* node) {
                                [](const Value* input) { return input->node()->kind() == prim::Constant; });
   };
   if (node->kind() == aten::linear) {
-    const auto weight = constantTensor(node->input(1)), bias = constantTensor(node->input(2));
+    const auto weight = tensorArgument(node, "weight"), bias = tensorArgument(node, "bias");
     return isFixed(1) && weight && weight->dim() == 2 && (!bias || bias->dim() == 1) ? 1 : 0;
   }
-  if (node->kind() == aten::layer_norm) return isFixed(1) && listLength(node->input(1)) == 1 ? 1 : 0;
+  if (node->kind() == aten::layer_norm)
+    return isFixed(1) && listLength(argument(node, "normalized_shape")) == 1 ? 1 : 0;
   if (record->layout != Layout::Elementwise) return 0;
   const size_t operands = node->inputs().size() > 1 && isTensor(node->input(1)) ? 2 : 1;
   return isFixed(operands) ? operands : 0;
@@ -97,9 +99,9 @@ std::vector<Node*> attentionBehind(Value* merged) {
   Node* attention = transpose->input(0)->node();
   if (attention->kind() != aten::scaled_dot_product_attention || soleUser(attention->output()) != transpose)
     return {};
-  const bool isPlain = constantNumber(attention->input(4)) == 0.0 &&
-                       constantNumber(attention->input(5)) == 0.0 &&
-                       (isTensor(attention->input(3)) || attention->input(3)->mustBeNone());
+  const bool isPlain = numberArgument(attention, "dropout_p") == 0.0 &&
+                       numberArgument(attention, "is_causal") == 0.0 &&
+                       (isTensor(argument(attention, "attn_mask")) || isOmitted(attention, "attn_mask"));
   if (!isPlain || staysFloat(attention)) return {};
   return {attention, transpose, reshape};
 }
@@ -136,7 +138,7 @@ class Region {
       auto& nodes = attentions.emplace_back(attentionBehind(value));
       if (!std::ranges::all_of(nodes, [&](Node* node) { return canMove(node); })) nodes.clear();
       rank = nodes.empty() ? cutScript().insert(graph, "widest", {rank, value}).front()
-                           : insertOp(graph, "prim::max", {rank, 3});
+                           : insertAten(graph, prim::max, {rank, 3});
     }
     Value* dim = cutScript().insert(graph, "from_end", {cut.dim, rank}).front();
     std::unordered_map<Value*, Value*> cuts;
@@ -162,13 +164,17 @@ class Region {
     Graph& graph = *reader_->owningGraph();
     Node *attention = nodes.front(), *reshape = nodes.back();
     const auto shape = reshape->input(1)->node()->inputs();
-    const auto results = cutScript().insert(graph, "cut_queries",
-                                            {attention->input(0), attention->input(1), attention->input(2),
-                                             shape[0], shape[1], dim, cut.start, cut.end});
-    attention->replaceInput(0, results[0]);
-    if (isTensor(attention->input(3))) {
-      attention->replaceInput(
-          3, cutScript().insert(graph, "cut", {attention->input(3), results[2], cut.start, cut.end}).front());
+    const auto results =
+        cutScript().insert(graph, "cut_queries",
+                           {argument(attention, "query"), argument(attention, "key"),
+                            argument(attention, "value"), shape[0], shape[1], dim, cut.start, cut.end});
+    setArgument(attention, "query", results[0]);
+    if (isTensor(argument(attention, "attn_mask"))) {
+      setArgument(
+          attention, "attn_mask",
+          cutScript()
+              .insert(graph, "cut", {argument(attention, "attn_mask"), results[2], cut.start, cut.end})
+              .front());
     }
     reshape->replaceInput(1, insertList(graph, {shape[0], results[1], shape[2]}));
     for (Node* node : nodes) node->moveBefore(reader_);

@@ -2,7 +2,7 @@
 #include <map>
 #include <set>
 
-#include "passes/passes.h"
+#include "passes/streamline/passes.h"
 #include "passes/streamline/stored_linears.h"
 
 namespace jitquant::passes {
@@ -30,7 +30,7 @@ void split(const StoredLinear& layer, const std::set<int64_t>& boundaries) {
     const Matrix piece{rowsOf(layer.weight), layer.bias ? std::optional(rowsOf(*layer.bias)) : std::nullopt};
     pieces.push_back(insertLinearLike(layer.node, piece)->output());
   }
-  layer.node->output()->replaceAllUsesWith(insertOp(graph, "aten::cat", {insertList(graph, pieces), -1}));
+  layer.node->output()->replaceAllUsesWith(insertAten(graph, aten::cat, {insertList(graph, pieces), -1}));
   layer.node->destroy();
 }
 

@@ -2,8 +2,8 @@
 
 #include "passes/ir/annotations.h"
 #include "passes/ir/modules.h"
+#include "passes/layers/weights.h"
 #include "passes/records/op_table.h"
-#include "passes/layers/weighted_ops.h"
 
 namespace jitquant::passes {
 
@@ -15,23 +15,21 @@ struct StoredLinear : Matrix {
 // In execution order, method by method.
 inline std::vector<StoredLinear> storedLinears(const Module& module) {
   std::vector<StoredLinear> layers;
-  for (const GraphPtr& graph : graphsOf(module)) {
-    for (Node* node : allNodes(graph)) {
-      if (node->kind() != aten::linear || !hasRole(node, Role::Layer) || !isQuantizedLayer(node)) continue;
-      const auto weight = constantTensor(node->input(1)), bias = constantTensor(node->input(2));
-      if (!weight || !isFloatMatrix(*weight)) continue;
-      const bool hasBiasPerRow =
-          bias && bias->dtype() == weight->dtype() && bias->sizes() == weight->sizes().slice(0, 1);
-      if (hasBiasPerRow || node->input(2)->mustBeNone()) layers.push_back({{*weight, bias}, node});
-    }
+  for (Node* node : allNodes(module)) {
+    if (node->kind() != aten::linear || !hasRole(node, Role::Layer) || !isQuantizedLayer(node)) continue;
+    const auto weight = tensorArgument(node, "weight"), bias = tensorArgument(node, "bias");
+    if (!weight || !isFloatMatrix(*weight)) continue;
+    const bool hasBiasPerRow =
+        bias && bias->dtype() == weight->dtype() && bias->sizes() == weight->sizes().slice(0, 1);
+    if (hasBiasPerRow || isOmitted(node, "bias")) layers.push_back({{*weight, bias}, node});
   }
   return layers;
 }
 
 // Inserts a layer with the input and the annotations of `like`.
 inline Node* insertLinearLike(Node* like, const Matrix& matrix) {
-  Node* layer = insertCall(*like->owningGraph(), "aten::linear",
-                           {like->input(0), IValue(matrix.weight), IValue(matrix.bias)});
+  Node* layer = insertCall(*like->owningGraph(), aten::linear,
+                           {{"input", like->input(0)}, {"weight", matrix.weight}, {"bias", matrix.bias}});
   layer->copyAttributes(*like);
   layer->setSourceRange(like->sourceRange());
   return layer;

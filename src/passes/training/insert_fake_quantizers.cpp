@@ -1,16 +1,14 @@
 #include <algorithm>
 
-#include "passes/records/op_table.h"
-#include "passes/passes.h"
 #include "passes/analysis/shared_uses.h"
 #include "passes/analysis/stored_values.h"
-#include "passes/training/training.h"
+#include "passes/ir/attribute_names.h"
+#include "passes/layers/weights.h"
+#include "passes/records/op_table.h"
+#include "passes/training/passes.h"
 
 namespace jitquant::passes {
 namespace {
-
-// Dropout or a branch on a flag can keep an op in place that is functional in the frozen model.
-bool isInPlaceFormOf(const Node* node, Symbol op) { return is(node, std::string(op.toQualString()) + "_"); }
 
 // Whether they stand in opposite branches of one `if`.
 bool areAlternatives(Node* first, Node* second) {
@@ -33,25 +31,28 @@ class GraphQuantizer {
         uses_(graph) {}
 
   void run(const Placements& placements) {
-    const auto placed = placementsByNode(placements);
+    const auto placed = placementsByNode(placements.bySite);
     for (Node* node : allNodes(graph_)) {
       const auto entry = placed.find(node);
       if (entry == placed.end()) continue;
       const Placement& placement = *entry->second;
-      const bool isInPlace = isInPlaceFormOf(node, placement.op);
+      // Dropout or a branch on a flag can keep an op in place that is functional in the frozen model.
+      const bool isInPlace = node->kind() != placement.op && functionalForm(node->kind()) == placement.op;
       if (!isInPlace && (node->kind() != placement.op || findRecord(node) == nullptr)) continue;
       Node* reader = node->kind() == aten::cat ? node->input(0)->node() : node;
       for (const auto& operand : placement.operands) {
         // A write must reach the tensor itself, and not a rounded copy.
         if (!isInPlace || operand.offset != 0) roundOperand({reader, operand.offset}, operand);
       }
-      if (const auto& name = placement.layer) roundLayer(node, *name, placement);
+      if (const auto& name = placement.layer)
+        roundLayer(node, *name, placement, placements.layers.at(*name).settings);
     }
   }
 
  private:
   // A module may be called on both sides of `if self.training`. Its ops then share their quantizers.
-  std::unordered_map<Node*, const Placement*> placementsByNode(const Placements& placements) {
+  std::unordered_map<Node*, const Placement*> placementsByNode(
+      const std::map<int64_t, Placement>& placements) {
     std::vector<Node*> ops = allNodes(graph_);
     std::erase_if(ops, [](const Node* node) { return !node->hasAttribute(key::site()); });
     std::unordered_map<Node*, const Placement*> placed;
@@ -82,9 +83,9 @@ class GraphQuantizer {
     if (a->kind() != b->kind() || a->sourceRange() != b->sourceRange() || pathOf(a) != pathOf(b))
       return false;
     // One helper function may serve several of a module's weights. Computed ones cannot be compared.
-    if (!hasRole(a, Role::Layer) || a->input(1)->node()->kind() != prim::GetAttr) return true;
-    const auto first = stored_.tensor(a->input(1)), second = stored_.tensor(b->input(1));
-    return first && second && identityOf(*first) == identityOf(*second);
+    if (!hasRole(a, Role::Layer) || argument(a, "weight")->node()->kind() != prim::GetAttr) return true;
+    const auto first = stored_.tensor(argument(a, "weight")), second = stored_.tensor(argument(b, "weight"));
+    return first && second && identityOf(first) == identityOf(second);
   }
 
   // Of a value that comes from a gate or a tanh, and has at most been moved about since.
@@ -92,8 +93,7 @@ class GraphQuantizer {
     for (; !written_.contains(value); value = value->node()->input(0)) {
       const OpRecord* record = findRecord(value->node());
       if (record == nullptr) break;
-      if (record->isGate) return Interval{0, 1};
-      if (value->node()->kind() == aten::tanh) return Interval{-1, 1};
+      if (record->range) return record->range;
       if (record->role != Role::PassThrough) break;
     }
     return std::nullopt;
@@ -103,15 +103,17 @@ class GraphQuantizer {
     const auto bounds = boundsOfValue(use.user->input(use.offset));
     // Uses that share an observer in eval mode may differ in training, if one of them follows dropout.
     const std::string name = operand.name + (bounds ? "_fixed" : "");
-    if (!holder_.hasattr(name)) holder_.register_module(name, factory_.activation(operand.path, bounds));
+    if (!holder_.hasattr(name))
+      holder_.register_module(name, factory_.activation(operand.path, operand.settings, bounds));
     uses_.route(use, name, [&](Value* value) { return call(name, "forward", {value}); });
   }
 
-  void roundLayer(Node* layer, const std::string& name, const Placement& placement) {
+  void roundLayer(Node* layer, const std::string& name, const Placement& placement,
+                  const Settings& settings) {
     const OpRecord& record = *findRecord(layer);
     if (!holder_.hasattr(name)) {
-      holder_.register_module(name, factory_.layer(pathOf(layer), layer->kind().toUnqualString(),
-                                                   record.channelAxis, placement.weight));
+      holder_.register_module(
+          name, factory_.layer(describeLayer(layer, settings), record.channelAxis, placement.weight));
     }
     const WithInsertPoint guard(layer);
     const auto route = [&](size_t offset, const char* method, std::vector<Value*> arguments = {}) {
@@ -120,18 +122,16 @@ class GraphQuantizer {
     };
     route(dataInput(layer), "forward");
     if (!placement.weight) return;
-    const auto offsetOf = [&](const char* argument) {
-      return layer->schema().argumentIndexWithName(argument).value_or(0);
-    };
+    const auto offsetOf = [&](const char* weight) { return argumentUse(layer, weight).offset; };
     if (record.isCell) {
-      for (const char* weight : {"w_ih", "w_hh"}) route(offsetOf(weight), "round_weight");
+      for (const auto& [weight, bias] : kCellWeights) route(offsetOf(weight), "round_weight");
     } else if (record.role == Role::Recurrent) {
       route(offsetOf("params"), "round_weights");
     } else if (Node* norm = placement.foldsNorm ? normAfter(layer) : nullptr) {
       Value* variance =
-          graph_->insertUncheckedCast(hoisted(norm->namedInput("running_var")), c10::TensorType::get());
-      route(1, "round_folded",
-            {variance, hoisted(norm->namedInput("eps")), hoisted(norm->namedInput("weight"))});
+          graph_->insertUncheckedCast(hoisted(argument(norm, "running_var")), c10::TensorType::get());
+      route(offsetOf("weight"), "round_folded",
+            {variance, hoisted(argument(norm, "eps")), hoisted(argument(norm, "weight"))});
     } else {
       route(offsetOf("weight"), "round_weight");
     }
@@ -145,9 +145,9 @@ class GraphQuantizer {
     }
     if (norms.size() != 1) return nullptr;
     Node* norm = norms.front();
-    const bool isKnown = stored_.tensor(norm->namedInput("running_var")) &&
-                         stored_.contains(norm->namedInput("eps")) &&
-                         stored_.contains(norm->namedInput("weight"));
+    const bool isKnown = stored_.tensor(argument(norm, "running_var")) &&
+                         stored_.contains(argument(norm, "eps")) &&
+                         stored_.contains(argument(norm, "weight"));
     return isKnown ? norm : nullptr;
   }
 

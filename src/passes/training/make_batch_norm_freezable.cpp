@@ -1,9 +1,10 @@
 #include <ATen/ops/zeros.h>
 
-#include "passes/passes.h"
-#include "passes/ir/script.h"
 #include "passes/analysis/stored_values.h"
-#include "passes/training/training.h"
+#include "passes/ir/attribute_names.h"
+#include "passes/ir/calls.h"
+#include "passes/ir/script.h"
+#include "passes/training/passes.h"
 
 namespace jitquant::passes {
 namespace {
@@ -16,8 +17,6 @@ def is_free(frozen):
 def both(training: bool, is_free: bool):
     return training and is_free
 )";
-
-constexpr size_t kTrainingInput = 5;
 
 // Instance norms have the same buffers, and are not frozen.
 bool isBatchNormWithStatistics(const Module& module) {
@@ -38,9 +37,9 @@ std::vector<Use> flagsToOverrule(const Module& module, const GraphPtr& graph) {
   std::vector<Use> flags;
   for (Node* node : allNodes(graph)) {
     if (branchesOnFlagOfNorm(module, node)) flags.emplace_back(node, 0);
-    if (node->kind() == aten::batch_norm && constantNumber(node->input(kTrainingInput)) != 0.0 &&
-        stored.tensor(node->namedInput("running_var"))) {
-      flags.emplace_back(node, kTrainingInput);
+    if (node->kind() == aten::batch_norm && numberArgument(node, "training") != 0.0 &&
+        stored.tensor(argument(node, "running_var"))) {
+      flags.push_back(argumentUse(node, "training"));
     }
   }
   return flags;

@@ -1,7 +1,7 @@
+#include "passes/layers/weights.h"
+#include "passes/observe/passes.h"
 #include "passes/selection/int8_values.h"
-#include "passes/passes.h"
-#include "passes/training/training.h"
-#include "passes/layers/weighted_ops.h"
+#include "passes/training/passes.h"
 
 namespace jitquant::passes {
 namespace {
@@ -9,19 +9,20 @@ namespace {
 // Stands for the ranges that training has yet to find: -2 to 2.
 constexpr QParams kTypicalParams{1.0 / 64, 128};
 
-std::optional<Shape> quantizableWeight(Node* layer) {
-  if (obstacle(layer) != nullptr) return std::nullopt;
-  const auto weight = constantTensor(layer->input(hasRole(layer, Role::Lookup) ? 0 : 1));
-  return weight && !hasRole(layer, Role::Recurrent) ? weight->sizes().vec() : Shape();
+std::optional<Shape> quantizableWeight(Node* layer, const Settings& settings) {
+  if (obstacle(layer) != nullptr || describeLayer(layer, settings).whyUncovered() != nullptr)
+    return std::nullopt;
+  return hasRole(layer, Role::Recurrent) ? Shape() : matricesOf(layer).front().weight.sizes().vec();
 }
 
 class Placer {
  public:
-  Placer(const GraphPtr& graph, Placements& placements) : graph_(graph), placements_(placements) {}
+  Placer(const GraphPtr& graph, const SettingsMap& settings, Placements& placements)
+      : graph_(graph), settings_(settings), placements_(placements) {}
 
   void run() {
     for (Node* node : allNodes(graph_)) {
-      if (node->hasAttribute(key::site())) placements_[node->i(key::site())];  // eval mode has it
+      if (node->hasAttribute(key::site())) placements_.bySite[node->i(key::site())];  // eval mode has it
       if (node->hasAttribute(key::layerObserver())) placeLayer(node);
       for (size_t i = 0; i < node->inputs().size(); ++i) {
         if (node->hasAttribute(key::observer(i))) setParams({node, i}, kTypicalParams);
@@ -42,7 +43,7 @@ class Placer {
   // Null for an op that only eval mode has.
   Placement* placementOf(Node* node) {
     if (!node->hasAttribute(key::site())) return nullptr;
-    Placement& placement = placements_[node->i(key::site())];
+    Placement& placement = placements_.bySite[node->i(key::site())];
     placement.op = node->kind();
     return &placement;
   }
@@ -50,20 +51,23 @@ class Placer {
   void placeLayer(Node* layer) {
     Placement* placement = placementOf(layer);
     if (placement != nullptr) {
-      placement->layer = layer->s(key::layerObserver());
-      placement->weight = quantizableWeight(layer);
+      const std::string& name = layer->s(key::layerObserver());
+      placement->layer = name;
+      placement->weight = quantizableWeight(layer, placements_.layers.at(name).settings);
       placement->foldsNorm = layer->hasAttribute(key::folded());
     }
     if (placement == nullptr || !placement->weight) setScheme(layer, Scheme::Float);
   }
 
   void placeOperand(const Pattern& pattern, const Use& use) {
+    const std::string path = pathOf(pattern.head);
     if (Placement* placement = placementOf(use.user->kind().is_prim() ? pattern.head : use.user))
-      placement->operands.push_back(
-          {use.offset, use.user->s(key::observer(use.offset)), pathOf(pattern.head)});
+      placement->operands.push_back({use.offset, use.user->s(key::observer(use.offset)), path,
+                                     settings_.at(path).value_or(Settings())});
   }
 
   GraphPtr graph_;
+  const SettingsMap& settings_;
   Placements& placements_;
 };
 
@@ -71,19 +75,16 @@ class Placer {
 
 void numberSites(const Module& module) {
   int64_t count = 0;
-  for (const GraphPtr& graph : graphsOf(module)) {
-    for (Node* node : allNodes(graph)) {
-      if (!node->kind().is_prim()) node->i_(key::site(), count++);
-    }
+  for (Node* node : allNodes(module)) {
+    if (!node->kind().is_prim()) node->i_(key::site(), count++);
   }
 }
 
-Placements placeRounding(Module& frozen, const ObserverFactory& factory) {
-  insertObservers(frozen, factory);
-  Placements placements;
+Placements placeRounding(Module& frozen, const SettingsMap& settings, const ObserverFactory& factory) {
+  Placements placements{{}, insertObservers(frozen, settings, factory)};
   for (const GraphPtr& graph : graphsOf(frozen)) {
-    removeObservers(frozen, graph);
-    Placer(graph, placements).run();
+    removeObservers(frozen, graph, placements.layers);
+    Placer(graph, settings, placements).run();
   }
   return placements;
 }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace jitquant::passes {
@@ -28,7 +29,6 @@ namespace prim = c10::prim;
 std::vector<Node*> allNodes(Block* block);
 inline std::vector<Node*> allNodes(const GraphPtr& graph) { return allNodes(graph->block()); }
 
-inline bool is(const Node* node, const std::string& op) { return op == node->kind().toQualString(); }
 inline bool isTensor(const Value* value) { return value->type()->kind() == c10::TypeKind::TensorType; }
 inline Value* usedValue(const Use& use) { return use.user->input(use.offset); }
 
@@ -46,11 +46,12 @@ bool isSizeOf(const Value* value, const Value* tensor, int64_t dim);
 // Whether `node` is a slice that keeps everything.
 bool isWholeSlice(const Node* node);
 
-// Whether `node` is one of the forms of dropout, whose inputs are (x, p, train).
-bool isDropout(const Node* node);
-
 // Equal for tensors that show the same memory in the same way.
-std::string identityOf(const at::Tensor& tensor);
+using TensorIdentity = std::tuple<const void*, std::vector<int64_t>, std::vector<int64_t>>;
+TensorIdentity identityOf(const std::optional<at::Tensor>& tensor);
+
+// The op that `op` is the in-place form of, or else `op` itself.
+Symbol functionalForm(Symbol op);
 
 // The node that makes the only use of `value`, if it is in the block that defines it.
 Node* soleUser(const Value* value);
@@ -61,19 +62,7 @@ bool writesTo(const Use& use);
 // Whether a node strictly between two nodes of one block may write to any tensor.
 bool mayWriteBetween(Node* first, const Node* last);
 
-// Inserts a call of `op` at the graph's insertion point. Omitted arguments take their defaults.
-Node* insertCall(Graph& graph, const std::string& op, const std::vector<NamedValue>& arguments);
-inline Value* insertOp(Graph& graph, const std::string& op, const std::vector<NamedValue>& arguments) {
-  return insertCall(graph, op, arguments)->output();
-}
-
 // There must be at least one element.
 Value* insertList(Graph& graph, const std::vector<Value*>& elements);
-
-// Inserts `op` in the place of `node`, with its annotations and source range, and destroys `node`.
-Node* replaceNode(Node* node, const std::string& op, const std::vector<NamedValue>& arguments);
-
-// Appends the inputs of `node` from position `first` on.
-void appendInputs(std::vector<NamedValue>& arguments, Node* node, size_t first);
 
 }  // namespace jitquant::passes

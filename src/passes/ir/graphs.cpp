@@ -1,4 +1,4 @@
-#include "passes/ir/ir.h"
+#include "passes/ir/graphs.h"
 
 #include <torch/csrc/jit/ir/constants.h>
 
@@ -71,13 +71,15 @@ bool isWholeSlice(const Node* node) {
          constantNumber(node->input(4)) == 1.0;
 }
 
-bool isDropout(const Node* node) {
-  return node->kind().is_aten() &&
-         std::string_view(node->kind().toUnqualString()).find("dropout") != std::string_view::npos;
+TensorIdentity identityOf(const std::optional<at::Tensor>& tensor) {
+  if (!tensor) return {};
+  return {tensor->const_data_ptr(), tensor->sizes().vec(), tensor->strides().vec()};
 }
 
-std::string identityOf(const at::Tensor& tensor) {
-  return c10::str(tensor.const_data_ptr(), tensor.sizes(), tensor.strides());
+Symbol functionalForm(Symbol op) {
+  const std::string_view name = op.toQualString();
+  const bool isInPlace = op.is_aten() && name.ends_with('_') && !name.ends_with("__");
+  return isInPlace ? Symbol::fromQualString(std::string(name.substr(0, name.size() - 1))) : op;
 }
 
 Node* soleUser(const Value* value) {
@@ -100,31 +102,8 @@ bool mayWriteBetween(Node* first, const Node* last) {
   return false;
 }
 
-Node* insertCall(Graph& graph, const std::string& op, const std::vector<NamedValue>& arguments) {
-  Node* node = graph.insert(Symbol::fromQualString(op), arguments)->node();
-  if (node->kind() != prim::TupleConstruct) return node;
-  // torch packs the results of an operator that has several.
-  Node* call = node->input(0)->node();
-  node->destroy();
-  return call;
-}
-
 Value* insertList(Graph& graph, const std::vector<Value*>& elements) {
   return graph.insertNode(graph.createList(elements.front()->type(), elements))->output();
-}
-
-Node* replaceNode(Node* node, const std::string& op, const std::vector<NamedValue>& arguments) {
-  const WithInsertPoint guard(node);
-  Node* replacement = insertCall(*node->owningGraph(), op, arguments);
-  replacement->copyAttributes(*node);
-  replacement->setSourceRange(node->sourceRange());
-  node->replaceAllUsesWith(replacement);
-  node->destroy();
-  return replacement;
-}
-
-void appendInputs(std::vector<NamedValue>& arguments, Node* node, size_t first) {
-  for (Value* input : node->inputs().slice(first)) arguments.emplace_back(input);
 }
 
 }  // namespace jitquant::passes

@@ -1,0 +1,55 @@
+// Passes that give each computation one form, however the model was written or captured. Each takes a private
+// copy of a module (see ir/modules.h), or one of its graphs.
+#pragma once
+
+#include "passes/ir/modules.h"
+#include "passes/policy/settings.h"
+
+namespace jitquant::passes {
+
+// Raises unless `module` is a float model in eval mode, on the CPU. Changes nothing.
+void checkFloatModel(const Module& module);
+// The same in any mode, and there must be parameters.
+void checkTrainableModel(const Module& module);
+
+// Flattens each method, and annotates each op with its module path and origin.
+void inlineCalls(const Module& module);
+
+// Replaces reads of `training` with its value.
+void foldTrainingFlags(const Module& module, const GraphPtr& graph);
+
+// Folds constants and decided branches, and drops idle dropout and dead code.
+void simplify(const GraphPtr& graph);
+
+// Makes every convolution an aten::conv{1,2,3}d or conv_transpose{1,2,3}d with numeric padding.
+void canonicalizeConv(const Module& module, const GraphPtr& graph);
+
+// Makes every product with a stored matrix an aten::linear.
+void canonicalizeLinear(const Module& module, const GraphPtr& graph);
+
+// Gives a layer the path of the child module whose weight it uses, as attention does with its
+// output projection: users know the layer by that name.
+void nameLayersByWeight(const Module& module, const GraphPtr& graph);
+
+// Makes in-place ops functional where nobody can tell.
+void functionalize(const Module& module, const GraphPtr& graph);
+
+// Asks a layer's input for its rank instead of the layer's result. Scripted batch norm checks the
+// rank, which would count as another user of the convolution.
+void hoistRankQueries(const GraphPtr& graph);
+
+// Moves a batch norm into the weight and bias of the convolution before it. They are computed in
+// the graph, so the parameters stay live until freezing.
+void foldBatchNorm(const Module& module, const GraphPtr& graph);
+
+// Decides `a is b` where both are provably one tensor. Part of simplify.
+void foldIdentityTests(const GraphPtr& graph);
+
+// Writes out the fused ops of nn.MultiheadAttention and nn.TransformerEncoderLayer, if one of their
+// layers is to be quantized.
+void expandFusedTransformers(const Module& module, const GraphPtr& graph, const SettingsMap& settings);
+
+// A module in which attributes are constants, but for those that change or that `preserved` names.
+Module freezeAttributes(const Module& module, const std::vector<std::string>& preserved);
+
+}  // namespace jitquant::passes

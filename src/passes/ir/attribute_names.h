@@ -1,0 +1,19 @@
+// The attributes that passes add to a module. Saved models have them, so they never change.
+#pragma once
+
+namespace jitquant::passes {
+
+// ---- in a prepared model
+// A module that holds the observers or the fake quantizers.
+inline constexpr const char* kObservers = "_jitquant_observers";
+inline constexpr const char* kLayerObserverPrefix = "layer";            // within kObservers
+inline constexpr const char* kActivationObserverPrefix = "activation";  // within kObservers
+inline constexpr const char* kBatchNormFrozen = "batch_norm_frozen";    // within kObservers, if trainable
+inline constexpr const char* kLayerSettings = "_jitquant_settings";
+inline constexpr const char* kInitialState = "_jitquant_initial_state";
+
+// ---- in a converted model
+inline constexpr const char* kLayerNotes = "_jitquant_layers";
+inline constexpr const char* kPackedWeightPrefix = "_packed_weight_";
+
+}  // namespace jitquant::passes

@@ -1,0 +1,107 @@
+#include "passes/layers/list_layers.h"
+
+#include <algorithm>
+#include <map>
+
+#include "passes/layers/input_sources.h"
+#include "passes/layers/weights.h"
+#include "passes/records/op_table.h"
+
+namespace jitquant::passes {
+namespace {
+
+class LayerList {
+ public:
+  LayerList(Module observers, const ObservedLayers& observed, const Ranges& ranges)
+      : observers_(std::move(observers)), observed_(observed), ranges_(ranges) {}
+
+  void add(Node* node) {
+    if (const char* reason = obstacle(node)) {
+      node->s_(key::obstacle(), reason);
+      return;
+    }
+    const std::vector<Matrix> matrices = matricesOf(node);
+    std::vector<Node*>& copies =
+        copies_[{node->s(key::layerObserver()), identityOf(matrices.front().weight)}];
+    const auto describe = [&](const Matrix& matrix) { return append(node, matrix); };
+    node->is_(key::layers(), copies.empty() ? c10::fmap(matrices, describe) : layerIdsOf(copies.front()));
+    copies.push_back(node);
+  }
+
+  std::vector<Layer> finish() && {
+    std::vector<size_t> copyCounts(layers_.size());
+    for (const auto& [identity, copies] : copies_) copyCounts[firstIdOf(copies.front())] = copies.size();
+    for (const auto& [identity, copies] : copies_) {
+      // The link must hold for every copy of both layers.
+      const auto producer = producerOf(copies.front());
+      if (producer && copyCounts[*producer] == copies.size() &&
+          std::ranges::all_of(copies, [&](Node* copy) { return producerOf(copy) == producer; })) {
+        layers_[firstIdOf(copies.front())].producer = producer;
+      }
+    }
+    return std::move(layers_);
+  }
+
+ private:
+  using TwinKey = std::tuple<TensorIdentity, TensorIdentity, std::string, Settings, bool>;
+
+  static size_t firstIdOf(const Node* node) { return layerIdsOf(node).front(); }
+
+  static std::optional<size_t> producerOf(Node* node) {
+    const Node* producer = hasRole(node, Role::Layer) ? exclusiveProducer(node) : nullptr;
+    return producer != nullptr && producer->hasAttribute(key::layers()) ? std::optional(firstIdOf(producer))
+                                                                        : std::nullopt;
+  }
+
+  int64_t append(Node* node, const Matrix& matrix) {
+    const std::string& name = node->s(key::layerObserver());
+    Layer layer;
+    static_cast<LayerInfo&>(layer) = describeLayer(node, observed_.at(name).settings);
+    layer.id = layers_.size();
+    layer.observer = observers_.attr(name).toModule();
+    layer.weight = matrix.weight;
+    layer.bias = matrix.bias;
+    layer.channelAxis = findRecord(node)->channelAxis;
+    layer.input = paramsOf({node, 0});
+    layer.whyFloat = reasonForFloat(layer, whyNoRange(node));
+    layer.source = sourceOfInput(node);
+    // A linear layer without a range can share the weight of one that has it, by running dynamically.
+    const bool lacksRange = !layer.input && layer.kind != LayerKind::Linear;
+    const TwinKey twin{identityOf(layer.weight), identityOf(layer.bias), layer.op, layer.settings,
+                       lacksRange};
+    layer.twin = twins_.try_emplace(twin, layer.id).first->second;
+    layers_.push_back(std::move(layer));
+    return std::ssize(layers_) - 1;
+  }
+
+  std::string whyNoRange(const Node* node) const {
+    const auto* reason = node->hasAttribute(key::observer(0))
+                             ? std::get_if<std::string>(&ranges_.at(node->s(key::observer(0))))
+                             : nullptr;
+    return reason != nullptr ? *reason : "its input was not observed";
+  }
+
+  Module observers_;
+  const ObservedLayers& observed_;
+  const Ranges& ranges_;
+  std::vector<Layer> layers_;
+  // By the observer and the weight, since a layer that was cut into several still has one observer.
+  std::map<std::pair<std::string, TensorIdentity>, std::vector<Node*>> copies_;
+  std::map<TwinKey, size_t> twins_;
+};
+
+}  // namespace
+
+std::vector<Layer> listLayers(const Module& module, const Module& observers, const ObservedLayers& observed,
+                              const Ranges& ranges) {
+  const std::vector<Node*> nodes = c10::filter(allNodes(module), hasWeights);
+  LayerList list(observers, observed, ranges);
+  for (const Role role : {Role::Layer, Role::Recurrent, Role::Lookup}) {
+    for (Node* node : nodes) {
+      if (hasRole(node, role)) list.add(node);
+    }
+  }
+  return std::move(list).finish();
+}
+
+}  // namespace jitquant::passes

@@ -1,0 +1,42 @@
+#include "passes/policy/choice.h"
+
+#include <algorithm>
+
+namespace jitquant::passes {
+namespace {
+
+bool suits(const WeightFormat& format, const Layer& layer) {
+  const bool isConv = layer.kind == LayerKind::Convolution;
+  const auto hasWindow = [&](int64_t side) {
+    const auto window = layer.weight.sizes().slice(2);
+    return layer.channelAxis == 0 && std::ranges::count(window, side) == std::ssize(window);
+  };
+  return std::visit(Overloaded{[](const KeepFloat&) { return true; }, [&](const Fp16&) { return !isConv; },
+                               [&](const StaticInt8& int8) {
+                                 return isConv || (layer.kind == LayerKind::Linear && !int8.inputGains);
+                               },
+                               [&](const WinogradInt8&) { return layer.weight.dim() == 4 && hasWindow(3); },
+                               [&](const DynamicInt8& int8) {
+                                 return layer.kind == LayerKind::Recurrent ? int8.rows == RowRounding()
+                                                                           : hasWindow(1);
+                               },
+                               [&](const TableRows&) { return layer.kind == LayerKind::Table; }},
+                    format);
+}
+
+}  // namespace
+
+void checkChoices(const std::vector<Layer>& layers, const std::vector<LayerChoice>& choices) {
+  TORCH_CHECK_VALUE(choices.size() == layers.size(), "the plan has ", layers.size(),
+                    " layers, but there are ", choices.size(),
+                    " choices. Give one for each layer, in their order.");
+  for (const Layer& layer : layers) {
+    const LayerChoice& choice = choices[layer.id];
+    TORCH_CHECK_VALUE(!layer.whyFloat || choice.keepsFloat(), layer.op, " layer '", layer.path,
+                      "' must stay in float, since ", layer.whyFloat.value_or(""), ".");
+    TORCH_CHECK_VALUE(suits(choice.format, layer), layer.op, " layer '", layer.path,
+                      "' cannot take the format that was chosen for it.");
+  }
+}
+
+}  // namespace jitquant::passes

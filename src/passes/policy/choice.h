@@ -1,0 +1,76 @@
+// The caller's decision for one layer. Layers whose choices hold the same tensors share a packed weight.
+#pragma once
+
+#include <variant>
+
+#include "passes/policy/layer.h"
+
+namespace jitquant::passes {
+
+// int8 or uint8 levels, with a scale and a zero point for each output channel.
+struct Int8Weight {
+  at::Tensor values, scales, zeroPoints;
+  std::optional<at::Tensor> bias;
+};
+
+struct KeepFloat {};
+
+// For any layer but a convolution.
+struct Fp16 {
+  at::Tensor weight;
+  std::optional<at::Tensor> bias;
+  // Whether a linear layer's input and result are rounded to fp16 too.
+  bool roundsActivations = false;
+};
+
+// For a linear layer or a convolution, whose input is rounded as `(x - inputShift) * inputGains` with fixed
+// parameters. The weight has the shape of the float one, and allows for the shift and the gains.
+struct StaticInt8 {
+  Int8Weight weight;
+  QParams input;
+  std::optional<double> inputShift = std::nullopt;
+  std::optional<at::Tensor> inputGains = std::nullopt;  // one for each channel of a convolution
+};
+
+// For a 3x3 convolution. The weight is as conv2d_winograd_prepack takes it.
+struct WinogradInt8 {
+  Int8Weight weight;
+  QParams input;
+};
+
+// For any layer, if a convolution is pointwise. The weight is a matrix, and allows for `rows`, which a
+// recurrent layer cannot have. A table that is tied to a linear layer undoes them when it reads the weight.
+struct DynamicInt8 {
+  Int8Weight weight;
+  RowRounding rows = {};
+};
+
+// For a table. Each row is rounded between its own extremes when it is packed.
+struct TableRows {
+  int64_t bits = 8;
+};
+
+using WeightFormat = std::variant<KeepFloat, Fp16, StaticInt8, WinogradInt8, DynamicInt8, TableRows>;
+
+struct LayerChoice {
+  WeightFormat format;
+  // Why this format, where that is not plain from the settings.
+  std::string reason = {};
+  // Any text. It is saved in the layer's note.
+  std::string details = {};
+
+  bool keepsFloat() const { return std::holds_alternative<KeepFloat>(format); }
+};
+
+// Raises unless there is one choice for each layer, in a format that suits it.
+void checkChoices(const std::vector<Layer>& layers, const std::vector<LayerChoice>& choices);
+
+// For std::visit.
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace jitquant::passes
