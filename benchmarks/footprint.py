@@ -55,13 +55,6 @@ def conversion(name: str, model: nn.Module, batches: Any) -> str:
     )
 
 
-def by_depth(layers: int) -> str:
-    model = nn.Sequential(*(models.Residual(8, 8, 1, False) for _ in range(layers // 2))).eval()
-    for conv in (module for module in model.modules() if isinstance(module, nn.Conv2d)):
-        conv.weight *= 0.1
-    return conversion(f"{layers} layers", jitquant.script(model), [torch.randn(2, 8, 8, 8)])
-
-
 def by_images(count: int) -> str:
     batches = (torch.randn(8, 3, 224, 224) for _ in range(count // 8))
     return conversion(f"ResNet-50 on {count} images", resnet50(), batches)
@@ -105,12 +98,10 @@ def serving() -> str:
 
 
 def main() -> None:
-    parts = ["depth", "images", "load", "serving"]
+    parts = ["images", "load", "serving"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     wanted = parser.parse_args().only
-    for layers in (100, 300, 1000) if "depth" in wanted else ():
-        in_new_process(by_depth, layers)
     for count in (64, 640) if "images" in wanted else ():
         in_new_process(by_images, count)
     if "load" in wanted:

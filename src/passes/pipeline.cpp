@@ -22,7 +22,7 @@ void canonicalize(const Module& module, const GraphPtr& graph) {
   functionalize(module, graph);
   hoistRankQueries(graph);
   foldBatchNorm(module, graph);
-  simplify(graph);
+  foldConstants(graph);
 }
 
 void fixEvalMode(const Module& module) {
@@ -38,9 +38,11 @@ void fixEvalMode(const Module& module) {
 Module canonicalCopy(const Module& original) {
   checkFloatModel(original);
   Module module = privateCopy(original);
-  inlineCalls(module);
-  fixEvalMode(module);
-  for (const GraphPtr& graph : graphsOf(module)) canonicalize(module, graph);
+  inlineCalls(module, /*forEvalMode=*/true);
+  for (const GraphPtr& graph : graphsOf(module)) {
+    simplify(graph);
+    canonicalize(module, graph);
+  }
   return module;
 }
 

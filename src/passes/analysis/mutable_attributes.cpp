@@ -5,20 +5,12 @@
 #include <algorithm>
 #include <map>
 
-#include "passes/ir/calls.h"
+#include "passes/analysis/writes.h"
 
 namespace jitquant::passes {
 namespace {
 
 bool isObject(const Value* value) { return value->type()->kind() == c10::TypeKind::ClassType; }
-
-// The schemas of these norms do not say that they write to their running mean and variance.
-bool updatesStatistics(const Use& use) {
-  Node* norm = use.user;
-  if (norm->kind() != aten::batch_norm && norm->kind() != aten::instance_norm) return false;
-  return (isArgument(use, "running_mean") || isArgument(use, "running_var")) &&
-         numberArgument(norm, norm->kind() == aten::batch_norm ? "training" : "use_input_stats") != 0.0;
-}
 
 class WriteAnalysis {
  public:

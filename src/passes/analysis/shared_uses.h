@@ -3,7 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "passes/analysis/written_tensors.h"
+#include "passes/analysis/writes.h"
 
 namespace jitquant::passes {
 

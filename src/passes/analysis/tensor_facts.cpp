@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/analysis/written_tensors.h"
+#include "passes/analysis/writes.h"
 #include "passes/ir/annotations.h"
 #include "passes/records/op_conditions.h"
 #include "passes/records/op_table.h"

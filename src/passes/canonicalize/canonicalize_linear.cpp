@@ -4,6 +4,7 @@
 #include <regex>
 
 #include "passes/analysis/stored_values.h"
+#include "passes/analysis/writes.h"
 #include "passes/canonicalize/passes.h"
 #include "passes/records/op_table.h"
 

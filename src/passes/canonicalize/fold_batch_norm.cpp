@@ -1,4 +1,5 @@
 #include "passes/analysis/stored_values.h"
+#include "passes/analysis/writes.h"
 #include "passes/canonicalize/passes.h"
 #include "passes/ir/annotations.h"
 #include "passes/records/op_table.h"

@@ -20,7 +20,7 @@ void annotate(Node* node, Symbol key, const std::string& text) {
 
 class Inliner {
  public:
-  explicit Inliner(Module module) : module_(std::move(module)) {}
+  Inliner(Module module, bool forEvalMode) : module_(std::move(module)), forEvalMode_(forEvalMode) {}
 
   void flatten(GraphFunction& method) {
     if (!flattened_.insert(&method).second) return;
@@ -50,6 +50,9 @@ class Inliner {
   }
 
   void inlineNode(Node* node, const std::string& path) {
+    if (forEvalMode_ && foldTrainingFlag(module_, node)) return;
+    if (forEvalMode_ && node->kind() == prim::If && constantNumber(node->input()))
+      return inlineTakenBranch(node, path);
     annotate(node, key::path(), path);
     for (Block* block : node->blocks()) inlineBlock(block, path);
     if (node->kind() == prim::fork) {
@@ -61,6 +64,15 @@ class Inliner {
     } else if (node->kind() == prim::CallMethod) {
       inlineMethod(node, path);
     }
+  }
+
+  void inlineTakenBranch(Node* branch, const std::string& path) {
+    Block* taken = branch->blocks()[constantNumber(branch->input()) != 0.0 ? 0 : 1];
+    Node* before = branch->prev();
+    while (taken->nodes().begin() != taken->nodes().end()) taken->nodes().front()->moveBefore(branch);
+    inlineRange(before, branch, path);
+    for (Value* result : branch->outputs()) result->replaceAllUsesWith(taken->outputs()[result->offset()]);
+    branch->destroy();
   }
 
   void inlineFunction(Node* call, const GraphFunction& callee, const std::string& path) {
@@ -112,13 +124,14 @@ class Inliner {
   }
 
   Module module_;
+  bool forEvalMode_;
   std::unordered_set<GraphFunction*> flattened_;
 };
 
 }  // namespace
 
-void inlineCalls(const Module& module) {
-  Inliner inliner(module);
+void inlineCalls(const Module& module, bool forEvalMode) {
+  Inliner inliner(module, forEvalMode);
   for (GraphFunction* function : functionsOf(module)) inliner.flatten(*function);
 }
 

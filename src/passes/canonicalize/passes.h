@@ -12,13 +12,19 @@ void checkFloatModel(const Module& module);
 // The same in any mode, and there must be parameters.
 void checkTrainableModel(const Module& module);
 
-// Flattens each method, and annotates each op with its module path and origin.
-void inlineCalls(const Module& module);
+// Flattens each method, and annotates each op with its module path and origin. With `forEvalMode`, it
+// folds training flags as it goes and leaves out the branches that they rule out, which are most of the code.
+void inlineCalls(const Module& module, bool forEvalMode = false);
 
 // Replaces reads of `training` with its value.
 void foldTrainingFlags(const Module& module, const GraphPtr& graph);
+// The same for one node. Returns whether it was such a read, and so is gone.
+bool foldTrainingFlag(const Module& module, Node* node);
 
-// Folds constants and decided branches, and drops idle dropout and dead code.
+// Folds constants and decided branches, once.
+void foldConstants(const GraphPtr& graph);
+
+// Does that until nothing changes, together with torch's peepholes, and drops idle dropout and dead code.
 void simplify(const GraphPtr& graph);
 
 // Makes every convolution an aten::conv{1,2,3}d or conv_transpose{1,2,3}d with numeric padding.

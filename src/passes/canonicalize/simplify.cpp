@@ -3,6 +3,9 @@
 #include <torch/csrc/jit/passes/lower_tuples.h>
 #include <torch/csrc/jit/passes/peephole.h>
 
+#include <algorithm>
+
+#include "passes/analysis/writes.h"
 #include "passes/canonicalize/passes.h"
 #include "passes/ir/calls.h"
 #include "passes/records/op_traits.h"
@@ -10,7 +13,8 @@
 namespace jitquant::passes {
 namespace {
 
-// Idle dropout returns its input itself, though its schema promises a new tensor.
+// Idle dropout returns its input itself, though its schema promises a new tensor. It must go before any alias
+// analysis, which would take a write to its result for dead code.
 void removeIdleDropout(const GraphPtr& graph) {
   for (Node* node : allNodes(graph)) {
     if (!traitsOf(node).isDropout || node->outputs().size() != 1) continue;
@@ -21,25 +25,40 @@ void removeIdleDropout(const GraphPtr& graph) {
   }
 }
 
+// torch's passes may report a change for ever, so progress is measured in ops.
+template <class Step>
+bool removesOps(const GraphPtr& graph, Step step) {
+  const auto count = [&] {
+    return std::ranges::count_if(allNodes(graph),
+                                 [](const Node* node) { return node->kind() != prim::Constant; });
+  };
+  const auto before = count();
+  step();
+  return count() < before;
+}
+
 }  // namespace
 
-void simplify(const GraphPtr& graph) {
+void foldConstants(const GraphPtr& graph) {
   GraphPtr same = graph;  // torch takes the pointer by reference, but never reseats it
-  removeIdleDropout(graph);
-  // Each round can decide branches that hide more constants. torch's passes may report a change for
-  // ever, so progress is measured in nodes.
-  size_t before = 0;
-  size_t after = allNodes(graph).size();
-  do {
-    before = after;
-    torch::jit::LowerSimpleTuples(graph);
-    foldIdentityTests(graph);
-    torch::jit::ConstantPropagation(same, /*ignore_custom_classes=*/true);
+  // If it changes anything, it drops dead code itself.
+  if (!torch::jit::ConstantPropagation(same, /*ignore_custom_classes=*/true)) removeUnusedOps(graph);
+}
+
+// Each round can decide branches that hide more constants. The peepholes analyze aliases four times, so they
+// wait until nothing else is left to do.
+void simplify(const GraphPtr& graph) {
+  const auto fold = [&] {
     removeIdleDropout(graph);
-    torch::jit::PeepholeOptimize(graph, /*disable_shape_peepholes=*/true);
-    torch::jit::EliminateDeadCode(graph);
-    after = allNodes(graph).size();
-  } while (after < before);
+    torch::jit::LowerSimpleTuples(graph->block());
+    foldIdentityTests(graph);
+    removeUnusedOps(graph);
+    foldConstants(graph);
+  };
+  const auto applyPeepholes = [&] { torch::jit::PeepholeOptimize(graph, /*disable_shape_peepholes=*/true); };
+  while (removesOps(graph, fold) || removesOps(graph, applyPeepholes)) {
+  }
+  torch::jit::EliminateDeadCode(graph);
 }
 
 }  // namespace jitquant::passes

@@ -1,5 +1,4 @@
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
-
+#include "passes/analysis/writes.h"
 #include "passes/fuse/passes.h"
 
 namespace jitquant::passes {
@@ -16,7 +15,7 @@ void fuseFeedForward(const GraphPtr& graph) {
     arguments.take(up, {"q", "row_params", "activation"}).take(down, {"rotate", "shift", "gain", "residual"});
     replaceWithCall(down, jq::feed_forward, arguments);
   }
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

@@ -1,5 +1,4 @@
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
-
+#include "passes/analysis/writes.h"
 #include "passes/fuse/passes.h"
 
 namespace jitquant::passes {
@@ -19,7 +18,7 @@ void fuseGates(const GraphPtr& graph) {
         {"x", product->input(0)}, {"gate", product->input(1)}, {"dim", argument(move, "source")}};
     replaceWithCall(layer, jq::linear_gated, arguments.takeShared(layer, jq::linear_gated));
   }
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

@@ -1,6 +1,6 @@
 #include <torch/csrc/jit/ir/constants.h>
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
 
+#include "passes/analysis/writes.h"
 #include "passes/fuse/passes.h"
 
 namespace jitquant::passes {
@@ -61,7 +61,7 @@ void fuseHeadViews(const GraphPtr& graph) {
       fuseSplit(argument(attention, operand)->node(), attention);
     fuseMerge(attention);
   }
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

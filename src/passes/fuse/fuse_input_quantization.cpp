@@ -1,5 +1,4 @@
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
-
+#include "passes/analysis/writes.h"
 #include "passes/fuse/passes.h"
 #include "passes/records/op_traits.h"
 
@@ -21,7 +20,7 @@ void fuseInputQuantization(const GraphPtr& graph) {
       setArgument(user, "x", argument(quantizer, "x"));
     }
   }
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

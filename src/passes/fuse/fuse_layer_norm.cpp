@@ -1,9 +1,9 @@
 #include <torch/csrc/jit/ir/constants.h>
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
 
 #include <algorithm>
 
 #include "passes/analysis/tensor_facts.h"
+#include "passes/analysis/writes.h"
 #include "passes/fuse/passes.h"
 #include "passes/records/op_traits.h"
 
@@ -15,9 +15,7 @@ bool comesFromOperator(const Value* value) {
   return traits.permutes ? comesFromOperator(value->node()->input(0)) : traits.givesFloat32;
 }
 
-bool goesToOperator(const Use& use) {
-  return traitsOf(use.user).demandsFloat32 && isArgument(use, "x");
-}
+bool goesToOperator(const Use& use) { return traitsOf(use.user).demandsFloat32 && isArgument(use, "x"); }
 
 bool isFusableSum(Node* node) { return isPlainSum(node) && !staysFloat(node); }
 
@@ -82,7 +80,7 @@ void fuseLayerNorm(const GraphPtr& graph) {
     if (followsOperator(norm, facts) || std::ranges::any_of(norm->output()->uses(), goesToOperator))
       fuseNorm(norm, facts);
   }
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

@@ -1,5 +1,4 @@
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
-
+#include "passes/analysis/writes.h"
 #include "passes/fuse/passes.h"
 #include "passes/ir/script.h"
 #include "passes/quantize/passes.h"
@@ -63,7 +62,7 @@ void fuseLookups(const GraphPtr& graph) {
     const WithInsertPoint guard(node);
     node->output(0)->replaceAllUsesWith(insertFusedLookup(node));
   }
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

@@ -1,9 +1,8 @@
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
-
 #include <algorithm>
 #include <cmath>
 #include <unordered_set>
 
+#include "passes/analysis/writes.h"
 #include "passes/fuse/passes.h"
 #include "passes/quantize/passes.h"
 
@@ -168,7 +167,7 @@ void fusePatterns(const GraphPtr& graph, const Selection& selection) {
         node->replaceInput(i, operandFor(node->input(i)).tensor);
     }
   }
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

@@ -1,5 +1,4 @@
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
-
+#include "passes/analysis/writes.h"
 #include "passes/fuse/passes.h"
 #include "passes/quantize/passes.h"
 
@@ -20,7 +19,7 @@ void fuseRecurrent(const GraphPtr& graph) {
     const Symbol kernel = formatOf(node) == Format::Fp16 ? record.fp16Kernel : record.kernel;
     node->replaceAllUsesWith(insertCall(*graph, kernel, arguments.takeShared(node, kernel)));
   }
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

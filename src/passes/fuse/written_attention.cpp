@@ -6,6 +6,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include "passes/analysis/writes.h"
+
 namespace jitquant::passes {
 namespace {
 

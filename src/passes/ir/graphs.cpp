@@ -14,16 +14,6 @@ void collectNodes(Block* block, std::vector<Node*>& nodes) {
   }
 }
 
-bool mayWrite(Node* node) {
-  for (Block* block : node->blocks()) {
-    if (std::ranges::any_of(allNodes(block), mayWrite)) return true;
-  }
-  const Symbol kind = node->kind();
-  if (kind == prim::CallMethod || kind == prim::CallFunction || kind == prim::PythonOp) return true;
-  const c10::FunctionSchema* schema = node->maybeSchema();
-  return schema != nullptr && schema->is_mutable();
-}
-
 }  // namespace
 
 std::vector<Node*> allNodes(Block* block) {
@@ -93,13 +83,6 @@ bool writesTo(const Use& use) {
   if (schema == nullptr || use.offset >= schema->arguments().size()) return false;
   const c10::AliasInfo* alias = schema->arguments()[use.offset].alias_info();
   return alias != nullptr && alias->isWrite();
-}
-
-bool mayWriteBetween(Node* first, const Node* last) {
-  for (Node* node = first->next(); node != last; node = node->next()) {
-    if (mayWrite(node)) return true;
-  }
-  return false;
 }
 
 Value* insertList(Graph& graph, const std::vector<Value*>& elements) {

@@ -59,9 +59,6 @@ Node* soleUser(const Value* value);
 // Whether the operator declares that it writes to this input.
 bool writesTo(const Use& use);
 
-// Whether a node strictly between two nodes of one block may write to any tensor.
-bool mayWriteBetween(Node* first, const Node* last);
-
 // There must be at least one element.
 Value* insertList(Graph& graph, const std::vector<Value*>& elements);
 

@@ -109,8 +109,9 @@ std::optional<Submodule> findSubmodule(const Module& root, const Value* value) {
   }
   if (value->node()->kind() != prim::GetAttr) return std::nullopt;
   const auto attribute = findAttribute(root, value->node());
-  if (!attribute || !attribute->value().isModule()) return std::nullopt;
-  return Submodule{attribute->value().toModule(), attribute->path()};
+  if (!attribute) return std::nullopt;
+  const IValue held = attribute->value();
+  return held.isModule() ? std::optional(Submodule{held.toModule(), attribute->path()}) : std::nullopt;
 }
 
 std::optional<Attribute> findAttribute(const Module& root, const Node* node) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "passes/analysis/shared_uses.h"
 #include "passes/analysis/stored_values.h"
@@ -92,8 +91,8 @@ class GraphObserver {
 
   void run() {
     observers_.startGraph();
-    Node* first = graph_->block()->nodes().front();
-    holder_ = graph_->createGetAttr(graph_->inputs().front(), kObservers)->insertBefore(first)->output();
+    first_ = graph_->block()->nodes().front();
+    holder_ = graph_->createGetAttr(graph_->inputs().front(), kObservers)->insertBefore(first_)->output();
     const auto layers = markLayers();
     const auto fixed = computedFromAttributes(graph_);
     for (const Pattern& pattern : matchPatterns(graph_)) {
@@ -106,7 +105,7 @@ class GraphObserver {
       const size_t data = dataInput(layer);
       layer->replaceInput(data, call(name, "forward", {layer->input(data)}));
     }
-    callAll(first, "begin");
+    callAll(first_, "begin");
     callAll(graph_->return_node(), "commit");
   }
 
@@ -142,8 +141,8 @@ class GraphObserver {
   }
 
   Value* call(const std::string& name, const std::string& method, const std::vector<Value*>& arguments) {
-    called_.insert(name);
-    Value* observer = graph_->insertGetAttr(holder_, name);
+    Value*& observer = called_[name];
+    if (observer == nullptr) observer = graph_->createGetAttr(holder_, name)->insertBefore(first_)->output();
     Node* node = graph_->create(prim::CallMethod, {observer})->s_(c10::attr::name, method);
     for (Value* argument : arguments) node->addInput(argument);
     const c10::TypePtr result =
@@ -153,7 +152,7 @@ class GraphObserver {
 
   void callAll(Node* before, const std::string& method) {
     const WithInsertPoint guard(before);
-    for (const std::string& name : called_) call(name, method, {});
+    for (const auto& [name, observer] : called_) call(name, method, {});
   }
 
   GraphPtr graph_;
@@ -163,8 +162,10 @@ class GraphObserver {
   StoredValues stored_;
   // Uses share an observer if it is of one kind, and if training treats their gradients alike.
   SharedUses<std::pair<int64_t, bool>> uses_;
+  Node* first_ = nullptr;
   Value* holder_ = nullptr;
-  std::set<std::string> called_;
+  // The value that holds each observer, by its name.
+  std::map<std::string, Value*> called_;
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
-
 #include <ranges>
 
+#include "passes/analysis/writes.h"
 #include "passes/ir/attribute_names.h"
 #include "passes/observe/passes.h"
 
@@ -25,7 +24,7 @@ void removeObservers(const Module& module, const GraphPtr& graph, const Observed
     }
     call->destroy();
   }
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "passes/analysis/written_tensors.h"
+#include "passes/analysis/writes.h"
 
 namespace jitquant::passes {
 namespace {

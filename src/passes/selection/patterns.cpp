@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "passes/analysis/writes.h"
 #include "passes/ir/annotations.h"
 #include "passes/selection/tables.h"
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "passes/analysis/writes.h"
 #include "passes/records/op_table.h"
 
 namespace jitquant::passes {

@@ -1,9 +1,8 @@
 #include <torch/csrc/jit/ir/constants.h>
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
 
 #include <unordered_map>
 
-#include "passes/analysis/written_tensors.h"
+#include "passes/analysis/writes.h"
 #include "passes/ir/calls.h"
 #include "passes/streamline/passes.h"
 
@@ -63,7 +62,7 @@ class Integers {
 void lowerSizeArithmetic(const GraphPtr& graph) {
   Integers integers(graph);
   for (Node* node : allNodes(graph)) integers.visit(node);
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "passes/analysis/hidden_strides.h"
-#include "passes/analysis/written_tensors.h"
+#include "passes/analysis/writes.h"
 #include "passes/streamline/passes.h"
 #include "passes/streamline/stored_linears.h"
 

@@ -1,13 +1,12 @@
 // GELU is x / 2 * (1 + f(p(x))), where f is tanh or erf and p is a polynomial. Models group the factors
 // and terms in many ways, so products are flattened and p is compared by its coefficients.
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
 
 #include <array>
 #include <cmath>
 #include <numbers>
 
 #include "passes/analysis/tensor_facts.h"
-#include "passes/analysis/written_tensors.h"
+#include "passes/analysis/writes.h"
 #include "passes/ir/annotations.h"
 #include "passes/ir/calls.h"
 #include "passes/streamline/passes.h"
@@ -122,7 +121,7 @@ class GeluMatcher {
 void recognizeGelu(const GraphPtr& graph) {
   GeluMatcher matcher(graph);
   for (Node* node : allNodes(graph)) matcher.rewrite(node);
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

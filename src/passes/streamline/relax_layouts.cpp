@@ -1,6 +1,6 @@
 #include "passes/analysis/hidden_strides.h"
 #include "passes/analysis/tensor_facts.h"
-#include "passes/analysis/written_tensors.h"
+#include "passes/analysis/writes.h"
 #include "passes/ir/annotations.h"
 #include "passes/records/op_table.h"
 #include "passes/streamline/passes.h"

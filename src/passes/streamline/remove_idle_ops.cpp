@@ -1,11 +1,10 @@
 // Each op costs about a microsecond, and stands in the way of fusions.
 #include <torch/csrc/jit/ir/constants.h>
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
 
 #include <algorithm>
 
 #include "passes/analysis/tensor_facts.h"
-#include "passes/analysis/written_tensors.h"
+#include "passes/analysis/writes.h"
 #include "passes/ir/annotations.h"
 #include "passes/records/op_table.h"
 #include "passes/streamline/passes.h"
@@ -90,7 +89,7 @@ class IdleOps {
 void removeIdleOps(const GraphPtr& graph) {
   IdleOps ops(graph);
   for (Node* node : allNodes(graph)) ops.visit(node);
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes

@@ -3,12 +3,11 @@
 // stays as it is, and the inputs of the row-wise ops before it are cut. Whether the dimension counts rows
 // or is the last one depends on ranks, so the graph decides that in each call.
 #include <torch/csrc/jit/ir/constants.h>
-#include <torch/csrc/jit/passes/dead_code_elimination.h>
 
 #include <algorithm>
 
 #include "passes/analysis/hidden_strides.h"
-#include "passes/analysis/written_tensors.h"
+#include "passes/analysis/writes.h"
 #include "passes/ir/annotations.h"
 #include "passes/ir/script.h"
 #include "passes/records/op_table.h"
@@ -197,7 +196,7 @@ void skipUnreadRows(const GraphPtr& graph) {
     const Region region(reader, written);
     if (std::ranges::any_of(region.nodes(), isQuantizedLayer)) region.apply(*cut);
   }
-  torch::jit::EliminateDeadCode(graph);
+  removeUnusedOps(graph);
 }
 
 }  // namespace jitquant::passes
