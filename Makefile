@@ -14,17 +14,23 @@ BIN := $(VENV)/bin
 
 CXX_FILES = $(shell find include src tests examples benchmarks -name '*.cpp' -o -name '*.h')
 
-.PHONY: build test sanitize arm demo bench lint format clean
+.PHONY: build test test-avx2 sanitize arm demo bench lint format clean
 
 build: $(VENV)/torch-$(TORCH)
 	$(BIN)/cmake --build $(BUILD) --target _C
 
 # ExecuTorch is built for one series of torch. Its tests are skipped beside the others.
-test: $(VENV)/extra-test $(if $(filter 2.13.%,$(TORCH)),$(VENV)/extra-executorch) $(GTEST)/found
+TEST_EXTRAS := $(VENV)/extra-test $(if $(filter 2.13.%,$(TORCH)),$(VENV)/extra-executorch)
+
+test: $(TEST_EXTRAS) $(GTEST)/found
 	$(BIN)/cmake -S . -B $(BUILD) -DJITQUANT_BUILD_TESTS=ON -DCMAKE_PREFIX_PATH=$(GTEST)/usr
 	$(BIN)/cmake --build $(BUILD)
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 	$(BIN)/pytest -q
+
+# The tests of whole models, as a CPU without VNNI runs them. A CPU without AVX2 skips them.
+test-avx2: build $(TEST_EXTRAS)
+	$(BIN)/python -W ignore .ci/with_avx2.py $(BIN)/pytest -q tests/api tests/qat tests/export tests/formats
 
 # The kernel tests under AddressSanitizer and UBSan.
 sanitize: $(VENV)/torch-$(TORCH) $(GTEST)/found

@@ -62,12 +62,14 @@ class Counting(Parts):
 
 
 @pytest.mark.parametrize("ops", ["jitquant", "stock"])
-def test_state_and_other_methods_are_exported_and_the_model_is_untouched(ops, tmp_path):
+def test_state_and_other_methods_are_exported_and_the_model_is_untouched(ops, tmp_path, monkeypatch):
     x = torch.randn(4, 8)
     model = quantized(Counting(layer=nn.Linear(8, 4), calls=torch.zeros(())), x)
     before, engine = saved(model), torch.backends.quantized.engine
     jitquant.export_for_mobile(model, tmp_path / "m.ptl", ops, {"x": x, "factor": 2.0})
     assert (saved(model), torch.backends.quantized.engine) == (before, engine)
+    # A stock file is meant for QNNPACK. torch's x86 engine saturates on it where the CPU lacks VNNI.
+    monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
     loaded = lite_module(tmp_path / "m.ptl")
     for _ in range(2):
         torch.testing.assert_close(loaded.forward((x,)), model(x), atol=0.1, rtol=0)
