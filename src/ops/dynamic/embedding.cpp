@@ -1,0 +1,160 @@
+// Lookups in quantized tables, and in the weights of linear layers that are tied to a table.
+#include <torch/library.h>
+
+#include "ops/dynamic/linear_dynamic.h"
+#include "ops/runtime/active_isa.h"
+#include "ops/weights/packed_embedding.h"
+#include "ops/weights/packed_linear_fp16.h"
+
+namespace jitquant::ops {
+namespace {
+
+using Table = c10::intrusive_ptr<PackedEmbedding>;
+using kernels::RowMerge;
+
+// The values of aten::embedding_bag's `mode`.
+constexpr int64_t kSum = 0, kMean = 1, kMax = 2;
+
+// A tensor of int32 or int64, flattened.
+class Integers {
+ public:
+  Integers(const at::Tensor& source, const char* name) {
+    checkTensor("embedding", name, source, {at::kLong, at::kInt});
+    tensor_ = source.to(at::kLong).contiguous();
+    values = {tensor_.const_data_ptr<int64_t>(), static_cast<size_t>(tensor_.numel())};
+  }
+
+  int64_t size() const { return tensor_.numel(); }
+
+  c10::IntArrayRef values;
+
+ private:
+  at::Tensor tensor_;
+};
+
+Integers checkedIndices(const at::Tensor& source, int64_t rows) {
+  Integers indices(source, "indices");
+  for (const int64_t index : indices.values)
+    TORCH_CHECK_INDEX(index >= 0 && index < rows, "jitquant::embedding: index ", index,
+                      " is out of range for an embedding of ", rows, " rows");
+  return indices;
+}
+
+// `readRow(index, output)` writes one row of the table.
+template <class ReadRow>
+at::Tensor lookUp(const at::Tensor& source, int64_t rows, int64_t features, ReadRow readRow) {
+  const Integers indices = checkedIndices(source, rows);
+  at::DimVector sizes(source.sizes());
+  sizes.push_back(features);
+  at::Tensor output = emptyActivation(sizes, at::kFloat);
+  float* target = output.mutable_data_ptr<float>();
+  parallelRows(indices.size(), features, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) readRow(indices.values[i], target + i * features);
+  });
+  return output;
+}
+
+at::Tensor embedding(const Table& table, const at::Tensor& indices) {
+  const auto merge = JITQUANT_DISPATCH(activeIsa(), kernels::mergeEmbeddingRow);
+  return lookUp(indices, table->rows(), table->features(),
+                [&](int64_t index, float* output) { merge(table->row(index), RowMerge::assign, output); });
+}
+
+at::Tensor embeddingUnpack(const Table& table) {
+  const at::Tensor indices = emptyActivation({table->rows()}, at::kLong);
+  std::iota(indices.data_ptr<int64_t>(), indices.data_ptr<int64_t>() + table->rows(), int64_t{0});
+  return embedding(table, indices);
+}
+
+at::Tensor embeddingTied(const c10::intrusive_ptr<PackedLinear>& weight, const at::Tensor& indices,
+                         bool rotate) {
+  const auto rotateRow = JITQUANT_DISPATCH(activeIsa(), kernels::rotateRow);
+  return lookUp(indices, weight->outFeatures(), weight->inFeatures(), [&](int64_t index, float* output) {
+    readWeightRow(*weight, index, output);
+    if (rotate) rotateRow(output, weight->inFeatures(), output);
+  });
+}
+
+at::Tensor embeddingFp16(const c10::intrusive_ptr<PackedLinearFp16>& weight, const at::Tensor& indices) {
+  return lookUp(indices, weight->outFeatures(), weight->inFeatures(),
+                [&](int64_t index, float* output) { weight->readRow(index, output); });
+}
+
+// Bag i holds the indices from bounds[i] up to bounds[i + 1].
+std::vector<int64_t> bagBounds(const at::Tensor& offsets, int64_t indices, bool includeLast) {
+  std::vector<int64_t> bounds = Integers(offsets, "offsets").values.vec();
+  if (!includeLast) bounds.push_back(indices);
+  const bool startsAtZero = offsets.numel() == 0 ? !includeLast : bounds.front() == 0;
+  TORCH_CHECK_VALUE(
+      offsets.dim() == 1 && startsAtZero && std::ranges::is_sorted(bounds) && bounds.back() <= indices,
+      "jitquant::embedding_bag: offsets must be one-dimensional, start at 0, never fall, and not exceed the ",
+      indices, " indices");
+  return bounds;
+}
+
+at::Tensor embeddingBag(const Table& table, const at::Tensor& source, const at::Tensor& offsets, int64_t mode,
+                        const OptionalTensor& sampleWeights, bool includeLast,
+                        std::optional<int64_t> padding) {
+  const int64_t rows = table->rows(), features = table->features();
+  TORCH_CHECK_VALUE(mode >= kSum && mode <= kMax, "jitquant::embedding_bag: mode is ", mode,
+                    ", but must be 0 (sum), 1 (mean) or 2 (max)");
+  TORCH_CHECK_VALUE(!sampleWeights || mode == kSum,
+                    "jitquant::embedding_bag: per_sample_weights need mode 0 (sum)");
+  TORCH_CHECK_VALUE(!padding || (*padding >= -rows && *padding < rows),
+                    "jitquant::embedding_bag: padding_idx is ", *padding, ", but the embedding has ", rows,
+                    " rows");
+  TORCH_CHECK_VALUE(source.dim() == 1 || source.dim() == 2,
+                    "jitquant::embedding_bag: indices must have one or two dimensions");
+  const Integers indices = checkedIndices(source, rows);
+  const FeatureVector weights("embedding_bag", "per_sample_weights",
+                              sampleWeights ? sampleWeights->flatten() : sampleWeights, indices.size());
+  const std::vector<int64_t> bounds = bagBounds(offsets, indices.size(), includeLast);
+  const int64_t bags = std::ssize(bounds) - 1, skipped = padding ? (*padding + rows) % rows : -1;
+
+  at::Tensor output = emptyActivation({bags, features}, at::kFloat);
+  const float* factors = weights.data();
+  const auto merge = JITQUANT_DISPATCH(activeIsa(), kernels::mergeEmbeddingRow);
+  const RowMerge laterRows = mode == kMax ? RowMerge::max : RowMerge::add;
+  const auto reduceBag = [&](int64_t bag, float* target) {
+    constexpr int64_t kLookAhead = 8;
+    int64_t merged = 0;
+    for (int64_t i = bounds[bag]; i < bounds[bag + 1]; ++i) {
+      if (i + kLookAhead < bounds.back()) table->prefetch(indices.values[i + kLookAhead]);
+      if (indices.values[i] == skipped) continue;
+      kernels::EmbeddingRow row = table->row(indices.values[i]);
+      if (factors) row.scale *= factors[i], row.offset *= factors[i];
+      merge(row, merged++ == 0 ? RowMerge::assign : laterRows, target);
+    }
+    if (merged == 0) std::fill_n(target, features, 0.F);
+    if (mode != kMean || merged < 2) return;
+    const float share = 1.F / static_cast<float>(merged);
+    for (int64_t i = 0; i < features; ++i) target[i] *= share;
+  };
+  float* target = output.mutable_data_ptr<float>();
+  parallelRows(bags, features * (1 + indices.size() / (bags + 1)), [&](int64_t begin, int64_t end) {
+    for (int64_t bag = begin; bag < end; ++bag) reduceBag(bag, target + bag * features);
+  });
+  return output;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(jitquant, m) {
+  registerPackedEmbedding();
+  registerPackedLinear();
+  registerPackedLinearFp16();
+  m.def("embedding_prepack(Tensor weight, int bits=8) -> " JITQUANT_PACKED_EMBEDDING,
+        PackedEmbedding::quantize);
+  m.def("embedding_unpack(" JITQUANT_PACKED_EMBEDDING " packed) -> Tensor", embeddingUnpack);
+  m.def("embedding(" JITQUANT_PACKED_EMBEDDING " weight, Tensor indices) -> Tensor", embedding);
+  m.def("embedding_bag(" JITQUANT_PACKED_EMBEDDING
+        " weight, Tensor indices, Tensor offsets, "
+        "int mode=0, Tensor? per_sample_weights=None, bool include_last_offset=False, int? padding_idx=None) "
+        "-> Tensor",
+        embeddingBag);
+  m.def("embedding_tied(" JITQUANT_PACKED_LINEAR " weight, Tensor indices, bool rotate) -> Tensor",
+        embeddingTied);
+  m.def("embedding_fp16(" JITQUANT_PACKED_LINEAR_FP16 " weight, Tensor indices) -> Tensor", embeddingFp16);
+}
+
+}  // namespace jitquant::ops

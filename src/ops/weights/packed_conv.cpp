@@ -1,0 +1,210 @@
+#include "ops/weights/packed_conv.h"
+
+#include <ATen/ops/constant_pad_nd.h>
+
+#include <cstring>
+
+#include "kernels/winograd.h"
+#include "ops/runtime/active_isa.h"
+#include "ops/runtime/tensors.h"
+
+namespace jitquant::ops {
+namespace {
+
+constexpr const char* kWinogradPrepack = "conv2d_winograd_prepack";
+// Starts the saved geometry of a weight in Winograd form, where others have their dimensions.
+constexpr int64_t kWinogradTag = -1;
+
+Extents directKernel(const ConvGeometry& geometry) {
+  return {geometry.directAxis(0).kernel, geometry.directAxis(1).kernel, geometry.directAxis(2).kernel};
+}
+
+WeightColumns checkedColumns(const PlainWeight& weight, const ConvGeometry& geometry) {
+  const int64_t scaleCount = weight.values.size(geometry.transposed() ? 1 : 0);
+  return {geometry.prepackName(), weight,           geometry.outChannels(), scaleCount,
+          geometry.groups(),      geometry.phases()};
+}
+
+// Calls visit(index in a transposed conv's weight, index in its ordinary conv's).
+template <class Visit>
+void forEachTransposedWeight(const ConvGeometry& geometry, Visit visit) {
+  const Extents kernel = trailingExtents(geometry.weightSizes(), geometry.dims());
+  const Extents direct = directKernel(geometry);
+  const int64_t inputs = geometry.inChannels() / geometry.groups();
+  const int64_t outputs = geometry.outChannels() / geometry.groups();
+  for (int64_t tap = 0; tap < volume(kernel); ++tap) {
+    const Extents position{tap / kernel[2] / kernel[1], tap / kernel[2] % kernel[1], tap % kernel[2]};
+    int64_t directTap = 0;
+    int64_t phase = 0;
+    for (int axis = 0; axis < 3; ++axis) {
+      const ConvGeometry::Place place = geometry.placeOfTap(axis, position[axis]);
+      directTap = directTap * direct[axis] + place.index;
+      phase = phase * geometry.phasesAlong(axis) + place.phase;
+    }
+    for (int64_t in = 0; in < geometry.inChannels(); ++in) {
+      const int64_t firstColumn = (in / inputs * geometry.phases() + phase) * outputs;
+      const int64_t channel = in % inputs;
+      for (int64_t out = 0; out < outputs; ++out) {
+        visit((in * outputs + out) * volume(kernel) + tap,
+              ((firstColumn + out) * inputs + channel) * volume(direct) + directTap);
+      }
+    }
+  }
+}
+
+// Taps that a phase does not have hold the zero point.
+at::Tensor splitIntoPhases(const at::Tensor& values, const ConvGeometry& geometry,
+                           const WeightColumns& columns) {
+  const Extents kernel = directKernel(geometry);
+  at::Tensor direct = emptyWeight(
+      {columns.count(), geometry.inChannels() / geometry.groups(), kernel[0], kernel[1], kernel[2]},
+      at::kChar);
+  auto* target = direct.mutable_data_ptr<int8_t>();
+  const int64_t length = direct.stride(0);
+  for (int64_t column = 0; column < columns.count(); ++column) {
+    std::memset(target + column * length, columns.zeroPoint(column), length);
+  }
+  const auto* source = values.const_data_ptr<int8_t>();
+  forEachTransposedWeight(geometry, [&](int64_t from, int64_t to) { target[to] = source[from]; });
+  return direct;
+}
+
+at::Tensor mergePhases(const at::Tensor& direct, const ConvGeometry& geometry) {
+  at::Tensor values = emptyWeight(geometry.weightSizes(), at::kChar);
+  auto* target = values.mutable_data_ptr<int8_t>();
+  const auto* source = direct.const_data_ptr<int8_t>();
+  forEachTransposedWeight(geometry, [&](int64_t to, int64_t from) { target[to] = source[from]; });
+  return values;
+}
+
+bool isSlidingWindow(const ConvGeometry& geometry) {
+  const ConvAxis height = geometry.directAxis(1);
+  const ConvAxis width = geometry.directAxis(2);
+  return geometry.dims() == 2 && height.kernel == width.kernel && width.kernel % 2 == 1 &&
+         width.kernel >= 3 &&
+         width.kernel <= JITQUANT_DISPATCH(activeIsa(), kernels::largestSlidingWindow)() &&
+         height.dilation == 1 && width.dilation == 1 && width.stride <= 2;
+}
+
+// For the layouts that say where each weight goes.
+template <class Layout>
+at::Tensor packAs(const Layout& layout, const at::Tensor& values) {
+  at::Tensor packed = emptyWeight(layout.bytes(), at::kChar).zero_();
+  auto* target = packed.mutable_data_ptr<int8_t>();
+  const auto* source = values.const_data_ptr<int8_t>();
+  for (int64_t channel = 0; channel < layout.channels; ++channel) {
+    for (int64_t i = 0; i < layout.columnLength(); ++i) target[layout.index(channel, i)] = *source++;
+  }
+  return packed;
+}
+
+template <class Layout>
+at::Tensor unpackFrom(const Layout& layout, const at::Tensor& packed) {
+  at::Tensor values = emptyWeight({layout.channels, layout.columnLength()}, at::kChar);
+  auto* target = values.mutable_data_ptr<int8_t>();
+  const auto* source = packed.const_data_ptr<int8_t>();
+  for (int64_t channel = 0; channel < layout.channels; ++channel) {
+    for (int64_t i = 0; i < layout.columnLength(); ++i) *target++ = source[layout.index(channel, i)];
+  }
+  return values;
+}
+
+}  // namespace
+
+ConvGeometry winogradGeometry(const char* op, const at::Tensor& weight, at::IntArrayRef padding) {
+  TORCH_CHECK_VALUE(weight.dim() == 2 && weight.numel() > 0 &&
+                        weight.size(0) % kernels::kWinogradPositions == 0 &&
+                        weight.size(1) <= kernels::kMaxWinogradChannels,
+                    "jitquant::", op, ": weight must have shape [16 * outputs, inputs] with 1 to ",
+                    kernels::kMaxWinogradChannels, " inputs, but has ", weight.sizes());
+  perAxis(op, "padding", padding, 2, 0);
+  const at::Tensor shaped =
+      emptyWeight({}, at::kChar).expand({weight.size(0) / kernels::kWinogradPositions, weight.size(1), 3, 3});
+  return {{2, false, 1, padding, 0, 1}, shaped};
+}
+
+PackedConv::PackedConv(const PlainWeight& weight, Winograd form)
+    : geometry_((checkTensor(kWinogradPrepack, "weight", weight.values, {at::kChar}),
+                 winogradGeometry(kWinogradPrepack, weight.values, form.padding))),
+      columns_(kWinogradPrepack, weight, geometry_.outChannels(), weight.values.size(0), 1,
+               kernels::kWinogradPositions),
+      layout_{.channels = geometry_.inChannels()},
+      winograd_(true) {
+  TORCH_CHECK_VALUE(!columns_.from(0).zeroPoints, "jitquant::", kWinogradPrepack,
+                    ": zero_points must all be 0");
+  const at::Tensor values = columns_.toSigned(weight.values);
+  columns_.summarize(values);
+  matrices_ = PackedMatrices(values, columns_, layout_, kernels::kWinogradPositions);
+}
+
+PackedConv::PackedConv(const PlainWeight& weight, ConvGeometry geometry)
+    : geometry_(std::move(geometry)), columns_(checkedColumns(weight, geometry_)) {
+  at::Tensor values = columns_.toSigned(weight.values);
+  if (geometry_.transposed()) values = splitIntoPhases(values, geometry_, columns_);
+  columns_.summarize(values);
+
+  const int64_t groups = geometry_.groups();
+  const ConvAxis width = geometry_.directAxis(2);
+  layout_ = {.channels = geometry_.inChannels() / groups,
+             .taps = volume(directKernel(geometry_)),
+             .tapsPerSegment = groups == 1 && width.dilation == 1 ? width.kernel : 1};
+  const bool isSymmetric = columns_.from(0).zeroPoints == nullptr;
+  const bool isNarrow = layout_.channels == 4 || layout_.channels == 8 || layout_.channels == 16;
+  if (groups >= 4 && isNarrow && columns() == geometry_.inChannels() && isSymmetric &&
+      !columns_.mayOverflow()) {
+    narrowGroups_ = packAs(narrowGroupLayout(), values);
+    return;
+  }
+  if (groups == 1 || layout_.channels > 1 || columns() > groups * kernels::kMaxRepeats ||
+      columns_.mayOverflow()) {
+    matrices_ = PackedMatrices(values, columns_, layout_, groups);
+    return;
+  }
+  depthwise_ = packAs(depthwiseLayout(false), values);
+  if (isSlidingWindow(geometry_) && columns() == groups && isSymmetric) {
+    const at::Tensor byColumn = values.view({columns(), width.kernel, width.kernel}).transpose(1, 2);
+    sliding_ =
+        packAs(depthwiseLayout(true), at::constant_pad_nd(byColumn, {0, -width.kernel & 3}).contiguous());
+  }
+}
+
+PackedState PackedConv::save() const {
+  if (!winograd_) return unpack().save(geometry_.save());
+  return unpack().save({kWinogradTag, geometry_.directAxis(1).padding, geometry_.directAxis(2).padding});
+}
+
+c10::intrusive_ptr<PackedConv> PackedConv::load(const PackedState& state) {
+  const auto [weight, geometry] = PlainWeight::load(state);
+  if (geometry.size() == 3 && geometry[0] == kWinogradTag) {
+    return c10::make_intrusive<PackedConv>(weight, Winograd{at::IntArrayRef(geometry).slice(1)});
+  }
+  return c10::make_intrusive<PackedConv>(weight, ConvGeometry::load(geometry, weight.values));
+}
+
+PlainWeight PackedConv::unpack() const {
+  if (winograd_) return columns_.withValues(matrices_.unpack());
+  const at::Tensor values = unpackDirect();
+  return columns_.withValues(geometry_.transposed() ? mergePhases(values, geometry_)
+                                                    : values.view(geometry_.weightSizes()));
+}
+
+kernels::DepthwiseLayout PackedConv::depthwiseLayout(bool forSliding) const {
+  const int64_t size = geometry_.directAxis(2).kernel;
+  return {columns(), forSliding ? size * kernels::roundUp(size, 4) : layout_.taps};
+}
+
+kernels::DepthwiseWeights PackedConv::depthwiseWeights(bool forSliding) const {
+  return {columns_.from(0), (forSliding ? sliding_ : depthwise_).const_data_ptr<int8_t>(),
+          depthwiseLayout(forSliding)};
+}
+
+kernels::NarrowGroupWeights PackedConv::narrowGroupWeights() const {
+  return {columns_.from(0), narrowGroups_.const_data_ptr<int8_t>(), narrowGroupLayout()};
+}
+
+at::Tensor PackedConv::unpackDirect() const {
+  if (hasNarrowGroups()) return unpackFrom(narrowGroupLayout(), narrowGroups_);
+  return isDepthwise() ? unpackFrom(depthwiseLayout(false), depthwise_) : matrices_.unpack();
+}
+
+}  // namespace jitquant::ops
