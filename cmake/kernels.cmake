@@ -7,8 +7,7 @@ target_compile_options(jitquant_kernels PRIVATE ${kernel_optimization})
 
 function(add_instruction_set name)
   add_library(jitquant_${name} OBJECT ${simd_sources})
-  target_compile_definitions(jitquant_${name} PRIVATE JITQUANT_SET=${name}
-                             JITQUANT_VEC_HEADER="kernels/vec/${name}.h")
+  target_compile_definitions(jitquant_${name} PRIVATE JITQUANT_SET=${name})
   target_compile_options(jitquant_${name} PRIVATE ${kernel_optimization} -fno-math-errno ${ARGN})
   target_sources(jitquant_kernels PRIVATE $<TARGET_OBJECTS:jitquant_${name}>)
 endfunction()

@@ -33,6 +33,11 @@ const Isa isa = fastestIsa();
 const ColumnParameters kColumns{floats, floats, integers};
 const Epilogue kToBytes{.bytes = output, .low = 0, .high = 255, .plain = true};
 
+PackedMatrix matrixOf(int64_t inputs, int64_t outputs) {
+  return {kColumns, weights, outputs, inputs,
+          JITQUANT_DISPATCH(isa, chooseTile)({weights, outputs, inputs, inputs})};
+}
+
 // Each returns its count of multiplies, or else of elements.
 int64_t pointwise(int64_t pixels, int64_t inputs, int64_t outputs) {
   const int64_t offset = 0;
@@ -43,12 +48,12 @@ int64_t pointwise(int64_t pixels, int64_t inputs, int64_t outputs) {
                       .columnEnd = outputs,
                       .outputStride = outputs,
                       .epilogue = kToBytes};
-  JITQUANT_DISPATCH(isa, convolve)(args, {kColumns, weights, outputs, inputs});
+  JITQUANT_DISPATCH(isa, convolve)(args, matrixOf(inputs, outputs));
   return pixels * inputs * outputs;
 }
 
 int64_t dynamicLinear(int64_t rows, int64_t inputs, int64_t outputs) {
-  JITQUANT_DISPATCH(isa, linearRows)({input, inputs, rowParams}, {kColumns, weights, outputs, inputs},
+  JITQUANT_DISPATCH(isa, linearRows)({input, inputs, rowParams}, matrixOf(inputs, outputs),
                                      {results, outputs}, {0, rows, 0, outputs});
   return rows * inputs * outputs;
 }

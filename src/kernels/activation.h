@@ -22,8 +22,9 @@ enum class Activation : uint8_t {
 };
 
 // In the order of the enumeration.
-inline constexpr std::array kActivationNames = {"none", "relu",        "gelu",      "gelu_tanh", "silu", "sigmoid",
-                                                "tanh", "hardsigmoid", "hardswish", "mish",      "elu",  "leaky_relu"};
+inline constexpr std::array kActivationNames = {"none",      "relu",    "gelu", "gelu_tanh",
+                                                "silu",      "sigmoid", "tanh", "hardsigmoid",
+                                                "hardswish", "mish",    "elu",  "leaky_relu"};
 
 constexpr const char* nameOf(Activation activation) { return kActivationNames[static_cast<int>(activation)]; }
 

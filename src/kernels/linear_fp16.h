@@ -7,9 +7,13 @@
 
 namespace jitquant::kernels {
 
-// The number of output features in a panel.
+struct Fp16Tile {
+  int rows;
+  int columns;  // the output features in a panel
+};
+
 template <Isa>
-int fp16PanelWidth();
+Fp16Tile fp16Tile();
 
 // Weights lie as [panel][input feature][panel width]. They and the bias are padded to whole panels.
 struct Fp16Weights {

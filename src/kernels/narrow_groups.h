@@ -11,6 +11,9 @@
 
 namespace jitquant::kernels {
 
+// This many pixels are whole tiles on every instruction set.
+inline constexpr int kNarrowGroupPixels = 4;
+
 // [channels / 64][tap][trade][output of a lane][16 lanes][4 inputs]. In trade t, lane L reads lane L ^ t.
 struct NarrowGroupLayout {
   int64_t channels = 0;

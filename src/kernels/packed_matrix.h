@@ -1,10 +1,12 @@
-// The int8 weights of a layer, laid out for the multiply tile of every instruction set.
+// The int8 weights of a layer, laid out for every multiply tile of every instruction set.
 //
 // A column is one output channel. Columns form blocks of kBlockColumns, and a block is
 // [depth / 4][kBlockColumns][4] bytes: each 32-bit lane holds four consecutive weights of a column.
 #pragma once
 
 #include <cstdint>
+
+#include "kernels/tile_choice.h"
 
 namespace jitquant::kernels {
 
@@ -27,8 +29,8 @@ struct ColumnParameters {
 struct PackedMatrix : ColumnParameters {
   const int8_t* weights = nullptr;
   int64_t columns = 0;
-  int64_t depth = 0;         // a multiple of kDepthStep; the padding holds the column's zero point
-  bool mayOverflow = false;  // sums could pass 32 bits, so they are taken in pieces
+  int64_t depth = 0;               // a multiple of kDepthStep; the padding holds the column's zero point
+  const TileInfo* tile = nullptr;  // from chooseTile
 };
 
 // How a column of plain weights, [channels][taps], is ordered along the depth: tap by tap, in

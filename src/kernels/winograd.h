@@ -79,7 +79,8 @@ struct WinogradArgs {
   uint8_t* scratch = nullptr;  // see WinogradScratch
 };
 
-// There is a matrix for each position, without zero points. The bias is that of the first.
+// There is a matrix for each position, without zero points. The bias and the multiply tile are those of
+// the first.
 template <Isa>
 void convolveWinograd(const WinogradArgs& args, const PackedMatrix* matrices);
 

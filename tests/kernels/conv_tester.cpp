@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "kernels/checked_tile.h"
 #include "kernels/narrow_groups.h"
 
 namespace jitquant::kernels {
@@ -119,7 +120,9 @@ void ConvTester::testDense(Isa isa) const {
   std::vector<int8_t> line(layout.depth());
   for (int64_t c = 0; c < outputs; ++c)
     packColumn(layout, layer.column(c), layer.zeroPoint(c), c, line.data(), packed.data());
-  const PackedMatrix matrix{layer.parameters(), packed.data(), outputs, layout.depth(), inPieces};
+  const PackedMatrix matrix{
+      layer.parameters(), packed.data(), outputs, layout.depth(),
+      checkedTile(isa, {packed.data(), outputs, layout.depth(), layout.segmentDepth(), inPieces})};
   std::vector<uint32_t> liveSegments(height);
   for (int64_t y = 0; y < height; ++y) {
     for (int64_t i = 0; i < kernel; ++i) liveSegments[y] |= layer.isZeroRow(y * stride + i) ? 0 : 1U << i;

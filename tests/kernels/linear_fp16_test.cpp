@@ -16,7 +16,7 @@ double halfValue(uint16_t bits) {
 JITQUANT_ISA_SUITE(LinearFp16);
 
 TEST_P(LinearFp16, MatchesExactArithmeticAndWritesOnlyItsBlock) {
-  const int64_t width = JITQUANT_DISPATCH(isa(), fp16PanelWidth)(), depth = 19, stride = 3 * width;
+  const int64_t width = JITQUANT_DISPATCH(isa(), fp16Tile)().columns, depth = 19, stride = 3 * width;
   std::mt19937 random(0);
   std::vector<uint16_t> panels(stride * depth);
   for (uint16_t& bits : panels) bits = random() & 0xbbff;  // below 1 in magnitude, subnormals included
@@ -40,7 +40,7 @@ TEST_P(LinearFp16, MatchesExactArithmeticAndWritesOnlyItsBlock) {
 }
 
 TEST_P(LinearFp16, ActivationsAreAccurateOverTheWholeRange) {
-  const int64_t width = JITQUANT_DISPATCH(isa(), fp16PanelWidth)();
+  const int64_t width = JITQUANT_DISPATCH(isa(), fp16Tile)().columns;
   const std::vector<uint16_t> ones(width, 0x3c00);
   const std::vector<float> bias(width);
   std::vector<float> input{-3e38F, -1e10F, -200, 200, 1e10F, 3e38F};

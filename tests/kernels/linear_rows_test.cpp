@@ -1,5 +1,6 @@
 #include "kernels/linear_rows.h"
 
+#include "kernels/checked_tile.h"
 #include "kernels/float_test.h"
 #include "kernels/guarded_buffer.h"
 
@@ -9,11 +10,12 @@ namespace {
 struct Shape {
   int64_t rows, features, columns;
   bool asymmetric;
+  bool inPieces = false;  // as when sums may overflow
 };
 
 // With levels in [0, highestLevel] and weights in [-128, highestWeight].
 void checkLinearRows(Isa isa, Shape shape, int highestLevel = 255, int highestWeight = 127) {
-  const auto [rows, features, columns, asymmetric] = shape;
+  const auto [rows, features, columns, asymmetric, inPieces] = shape;
   std::mt19937 random(rows + features);
   const DepthLayout layout{features};
   const int64_t depth = layout.depth(), padded = columns + kPanelColumns;
@@ -35,9 +37,10 @@ void checkLinearRows(Isa isa, Shape shape, int highestLevel = 255, int highestWe
   const GuardedBuffer<float> output(rows * columns);
   const ColumnParameters parameters{scales.data(), bias.data(), sums.data(),
                                     asymmetric ? zeroPoints.data() : nullptr};
+  const TileInfo* tile = checkedTile(isa, {packed.data(), columns, depth, depth, inPieces});
   JITQUANT_DISPATCH(isa, linearRows)({levels.data(), depth, params.data()},
-                                     {parameters, packed.data(), columns, depth}, {output.data(), columns},
-                                     {0, rows, 0, columns});
+                                     {parameters, packed.data(), columns, depth, tile},
+                                     {output.data(), columns}, {0, rows, 0, columns});
   for (int64_t i = 0; i < rows * columns; ++i) {
     const int64_t r = i / columns, c = i % columns;
     int64_t sum = 0;
@@ -60,6 +63,10 @@ TEST_P(RowLinear, GivesExactSumsWithAZeroPointForEachRow) {
       checkLinearRows(isa(), {rows, features, 1 + (rows * 5 + features) % 70, features % 2 == 0});
   }
   checkLinearRows(isa(), {251, 130, 37, true});
+}
+
+TEST_P(RowLinear, SumsLongReductionsInPieces) {
+  for (const bool asymmetric : {false, true}) checkLinearRows(isa(), {3, 9001, 21, asymmetric, true});
 }
 
 // A signed multiply sees a level of 0 as -128, and two of its products with -128 do not fit 16 bits.

@@ -3,6 +3,7 @@
 #include <deque>
 #include <vector>
 
+#include "kernels/checked_tile.h"
 #include "kernels/epilogue_tester.h"
 #include "kernels/isa_test.h"
 
@@ -42,6 +43,8 @@ class WinogradTester : Shape {
   }
 
   void test(Isa isa) {
+    for (PackedMatrix& matrix : matrices_)
+      matrix.tile = checkedTile(isa, {matrix.weights, outputs, matrix.depth, matrix.depth});
     const WinogradArgs::Axis down{height, height + 2 * padding - 2, padding},
         across{width, width + 2 * padding - 2, padding};
     const int tiles = static_cast<int>(2 * divideUp(down.output, 2) * divideUp(across.output, 2) - 1);

@@ -336,8 +336,9 @@ void attendInt8<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t que
     findScales({head.query[first], head.query.stride}, rows, head.keyFeatures, scales, inverses);
     for (int r = 0; r < rows; ++r)
       quantizeInto(space.levels[r], head.query[first + r], head.keyFeatures, inverses[r], kZeroPoint);
-    multiplyBlock({.starts = starts, .count = rows, .segmentDepth = space.keyDepth, .zeroPoint = kZeroPoint},
-                  keyMatrix, 0, keys, ScoreStore{space.scores, space.keyScales});
+    multiplyBlock<tile::GeneralTile>(
+        {.starts = starts, .count = rows, .segmentDepth = space.keyDepth, .zeroPoint = kZeroPoint}, keyMatrix,
+        0, keys, ScoreStore{space.scores, space.keyScales});
 
     Precision precision = Precision::enough;
     for (int row = 0; row < rows && precision != Precision::scoresNeedMore; row += kLanes) {
@@ -348,11 +349,11 @@ void attendInt8<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t que
     finishInFloat(first);
     done = first + rows;
 
-    if constexpr (tile::kActivationOffset != 0) sumValues(head, keys, space);
+    if constexpr (tile::GeneralTile::kActivationOffset != 0) sumValues(head, keys, space);
     const auto mixValues = [&](bool adds) {
-      multiplyBlock({.starts = starts, .count = rows, .segmentDepth = roundUp(keys, kDepthStep)}, valueMatrix,
-                    0, head.valueFeatures,
-                    OutputStore{{head.output[first], head.output.stride}, scales, adds});
+      multiplyBlock<tile::GeneralTile>(
+          {.starts = starts, .count = rows, .segmentDepth = roundUp(keys, kDepthStep)}, valueMatrix, 0,
+          head.valueFeatures, OutputStore{{head.output[first], head.output.stride}, scales, adds});
     };
     if (precision == Precision::weightsNeedMore) writeWideLevels(space, rows, keys, inverses, 8);
     mixValues(false);

@@ -129,10 +129,8 @@ struct LayerStore {
   const ColumnParameters& columns;
 };
 
-}  // namespace
-
-template <>
-void convolve<kIsa>(const ConvArgs& args, const PackedMatrix& matrix) {
+template <class Tile>
+void convolveOn(const ConvArgs& args, const PackedMatrix& matrix) {
   const uint8_t* starts[kMaxBlockRows];
   uint32_t liveSegments[kMaxBlockRows];
   RowBlock block{.starts = starts,
@@ -142,19 +140,28 @@ void convolve<kIsa>(const ConvArgs& args, const PackedMatrix& matrix) {
                  .zeroPoint = args.inputZeroPoint,
                  .liveSegments = args.liveSegments ? liveSegments : nullptr};
   WindowWalker walker(args);
-  const int step = blockRows(args.pixelEnd - args.pixelBegin);
+  const int step = blockRows<Tile>(args.pixelEnd - args.pixelBegin);
   for (block.firstRow = args.pixelBegin; block.firstRow < args.pixelEnd; block.firstRow += step) {
     block.count = stepCount(args.pixelEnd - block.firstRow, step);
     walker.next(starts, block.count, liveSegments);
     if (args.epilogue.plain) {
-      multiplyBlock(block, matrix, args.columnBegin, args.columnEnd, LayerStore<PlainStore>{args, matrix});
+      multiplyBlock<Tile>(block, matrix, args.columnBegin, args.columnEnd,
+                          LayerStore<PlainStore>{args, matrix});
     } else if (args.epilogue.activates()) {
-      multiplyBlock(block, matrix, args.columnBegin, args.columnEnd,
-                    LayerStore<ActivatingStore>{args, matrix});
+      multiplyBlock<Tile>(block, matrix, args.columnBegin, args.columnEnd,
+                          LayerStore<ActivatingStore>{args, matrix});
     } else {
-      multiplyBlock(block, matrix, args.columnBegin, args.columnEnd, LayerStore<GeneralStore>{args, matrix});
+      multiplyBlock<Tile>(block, matrix, args.columnBegin, args.columnEnd,
+                          LayerStore<GeneralStore>{args, matrix});
     }
   }
+}
+
+}  // namespace
+
+template <>
+void convolve<kIsa>(const ConvArgs& args, const PackedMatrix& matrix) {
+  tile::Tiles::dispatch(matrix.tile, [&]<class Tile>() { convolveOn<Tile>(args, matrix); });
 }
 
 }  // namespace jitquant::kernels

@@ -8,8 +8,8 @@ namespace jitquant::kernels {
 using namespace JITQUANT_SET;
 
 template <>
-int fp16PanelWidth<kIsa>() {
-  return kFloatTileColumns;
+Fp16Tile fp16Tile<kIsa>() {
+  return {kFloatTileRows, kFloatTileColumns};
 }
 
 template <>

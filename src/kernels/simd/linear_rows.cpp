@@ -9,6 +9,8 @@ using namespace JITQUANT_SET;
 
 namespace {
 
+// It is fastest on panels of kTileVectors.
+template <int kTileVectors>
 struct RowStore {
   static constexpr int64_t kWidest = 4;  // vectors
 
@@ -60,24 +62,30 @@ struct RowStore {
   }
 };
 
-}  // namespace
-
-template <>
-void linearRows<kIsa>(const QuantizedRows& input, const PackedMatrix& matrix, const FloatOutput& output,
-                      const OutputBlock& block) {
+template <class Tile>
+void linearRowsOn(const QuantizedRows& input, const PackedMatrix& matrix, const FloatOutput& output,
+                  const OutputBlock& block) {
   const uint8_t* starts[kMaxBlockRows];
   int32_t zeroPoints[kMaxBlockRows];
-  const RowStore store{input.params, matrix, output, block.rowEnd};
+  const RowStore<Tile::kVectors> store{input.params, matrix, output, block.rowEnd};
   RowBlock rows{.starts = starts, .segmentDepth = matrix.depth, .zeroPoints = zeroPoints};
-  const int step = blockRows(block.rowEnd - block.rowBegin);
+  const int step = blockRows<Tile>(block.rowEnd - block.rowBegin);
   for (rows.firstRow = block.rowBegin; rows.firstRow < block.rowEnd; rows.firstRow += step) {
     rows.count = stepCount(block.rowEnd - rows.firstRow, step);
     for (int r = 0; r < rows.count; ++r) {
       starts[r] = input.levels + (rows.firstRow + r) * input.stride;
       zeroPoints[r] = static_cast<int32_t>(input.params[rows.firstRow + r].zeroPoint);
     }
-    multiplyBlock<true>(rows, matrix, block.columnBegin, block.columnEnd, store);
+    multiplyBlock<Tile, true>(rows, matrix, block.columnBegin, block.columnEnd, store);
   }
+}
+
+}  // namespace
+
+template <>
+void linearRows<kIsa>(const QuantizedRows& input, const PackedMatrix& matrix, const FloatOutput& output,
+                      const OutputBlock& block) {
+  tile::Tiles::dispatch(matrix.tile, [&]<class Tile>() { linearRowsOn<Tile>(input, matrix, output, block); });
 }
 
 }  // namespace jitquant::kernels

@@ -1,4 +1,4 @@
-// The multiply tile: rows of uint8 activations times a PackedMatrix.
+// Rows of uint8 activations times a PackedMatrix, on any of the tiles of kernels/tile.
 //
 // What becomes of the sums is up to a `Store`, an object with
 //
@@ -15,41 +15,34 @@
 // which works them out once and returns such an object for the tiles of those columns.
 #pragma once
 
-#include "kernels/tile/row_block.h"
+#include <concepts>
 
-#ifdef JITQUANT_TILE_HEADER
-#include JITQUANT_TILE_HEADER
-#else
-#include "kernels/tile/broadcast.h"
-#endif
-
-// A set with a matrix unit multiplies bands of rows on it. Its tiles then only finish the sums.
-#ifdef JITQUANT_BAND_HEADER
-#include JITQUANT_BAND_HEADER
-#endif
+#include "kernels/tile/tiles.h"
 
 namespace jitquant::kernels::JITQUANT_SET {
 
 namespace tile {
 
-#ifdef JITQUANT_BAND_HEADER
-inline constexpr bool kHasBands = true;
-#else
-inline constexpr bool kHasBands = false;
-struct BandScope {
-  BandScope(int64_t /*rows*/, int64_t /*depth*/) {}
+// Readies the thread for a tile to multiply blocks of this size.
+template <class Tile>
+struct Scope {
+  Scope(int64_t /*rows*/, int64_t /*depth*/) {}
 };
-#endif
 
-inline constexpr int32_t kOnes = 0x01010101;
+template <Banded Tile>
+struct Scope<Tile> : Tile::Scope {
+  Scope(int64_t rows, int64_t depth) : Tile::Scope(rows, depth) {}
+};
 
-JITQUANT_INLINE const int8_t* columnWeights(const PackedMatrix& matrix, int64_t column) {
-  return matrix.weights + (column & -kBlockColumns) * matrix.depth +
-         (column & (kBlockColumns - 1)) * kDepthStep;
+// Of a block's tiles, those that are tall enough to fetch weights ahead.
+template <class Tile>
+JITQUANT_INLINE int fetchingTiles(int rows) {
+  return atLeast((rows + Tile::kRows - 4) / Tile::kRows, 1);
 }
 
 // What weight zero points multiply: the sum of activation - kActivationOffset.
-inline int32_t sumOfRow(const RowBlock& block, int row) {
+template <int32_t kActivationOffset>
+int32_t sumOfRow(const RowBlock& block, int row) {
   I32 sums{};
   for (int64_t s = 0; s < block.segments; ++s) {
     const uint8_t* segment = block.starts[row] + block.segmentOffsets[s];
@@ -92,8 +85,9 @@ JITQUANT_INLINE decltype(auto) forPanel(const Store& store, int64_t column, int 
 }
 
 // Runs tiles of one shape from `row` for as long as they fit, and returns the next row.
-template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
+template <class Tile, int kRows, int kVectors, bool kRowZeroPoints, class Store>
 [[gnu::noinline]] int runTiles(const Panel& panel, Band band, int row, const Store& store) {
+  constexpr int32_t kActivationOffset = Tile::kActivationOffset;
   const RowBlock& block = panel.block;
   const PackedMatrix& matrix = panel.matrix;
   const auto& panelStore = forPanel<kVectors>(store, panel.column, panel.columnCount);
@@ -120,14 +114,14 @@ template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
         }
       }
     }
-    if (kHasBands && band.products) {
+    if (Tiles::kHasBands && band.products) {
       const int32_t* products = band.products + (row - band.begin) * kPanelColumns;
       JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) {
         JITQUANT_UNROLL for (int64_t v = 0; v < kVectors; ++v) sums[r][v] +=
             load<I32>(products + r * kPanelColumns + v * kLanes);
       }
     } else {
-      accumulate(block, row, weights, blockBytes, panel.upcoming, panel.fetchStep, sums);
+      Tile::accumulate(block, row, weights, blockBytes, panel.upcoming, panel.fetchStep, sums);
       panel.upcoming += panel.fetchStep * matrix.depth / kDepthStep;
     }
 
@@ -140,85 +134,45 @@ template <int kRows, int kVectors, bool kRowZeroPoints, class Store>
   return row;
 }
 
-template <int kVectors, bool kRowZeroPoints, class Store, int kRows = tallestTile(kVectors)>
+template <class Tile, int kVectors, bool kRowZeroPoints, class Store, int kRows = Tile::tallest(kVectors)>
 JITQUANT_INLINE void runBand(const Panel& panel, Band band, int row, const Store& store) {
-  if (row + kRows <= band.end) row = runTiles<kRows, kVectors, kRowZeroPoints>(panel, band, row, store);
+  if (row + kRows <= band.end) row = runTiles<Tile, kRows, kVectors, kRowZeroPoints>(panel, band, row, store);
   if constexpr (kRows > 1)
-    runBand<kVectors, kRowZeroPoints, Store, (kRows > 4 ? 4 : kRows / 2)>(panel, band, row, store);
+    runBand<Tile, kVectors, kRowZeroPoints, Store, (kRows > 4 ? 4 : kRows / 2)>(panel, band, row, store);
 }
 
-// Needs a BandScope for the panel's block.
-template <int kVectors, bool kRowZeroPoints, class Store>
+// Needs a Scope for the panel's block.
+template <class Tile, int kVectors, bool kRowZeroPoints, class Store>
 JITQUANT_INLINE void runPanel(const Panel& panel, const Store& store) {
-  const RowBlock& block = panel.block;
-  int row = 0;
-#ifdef JITQUANT_BAND_HEADER
-  const int64_t depth = block.segments * block.segmentDepth;
-  while (suitsBands(block.count - row, depth)) {
-    const int count = stepCount(block.count - row, kBandRows);
-    const int64_t share = divideUp(kBandDepth * kPanelColumns, divideUp(block.count, kBandRows));
-    const int64_t fetchBytes = panel.fetchStep > 0 ? share : 0;
-    alignas(64) int32_t products[kBandRows * kPanelColumns];
-    multiplyBand<kVectors>(block, row, count, columnWeights(panel.matrix, panel.column),
-                           panel.matrix.depth * kBlockColumns, panel.upcoming, fetchBytes, products);
-    panel.upcoming += fetchBytes * (depth / kBandDepth);
-    runBand<kVectors, kRowZeroPoints>(panel, {row, row + count, products}, row, store);
-    row += count;
+  if constexpr (Banded<Tile>) {
+    const auto finish = [&](int row, int count, const int32_t* products) __attribute__((always_inline)) {
+      runBand<typename Tile::Finisher, kVectors, kRowZeroPoints>(panel, {row, row + count, products}, row,
+                                                                 store);
+    };
+    const int row = Tile::template multiply<kVectors>(panel.block, columnWeights(panel.matrix, panel.column),
+                                                      panel.matrix.depth * kBlockColumns, panel.upcoming,
+                                                      panel.fetchStep > 0, finish);
+    finish(row, panel.block.count - row, nullptr);
+  } else {
+    runBand<Tile, kVectors, kRowZeroPoints>(panel, {0, panel.block.count}, 0, store);
   }
-#endif
-  runBand<kVectors, kRowZeroPoints>(panel, {row, block.count}, row, store);
-}
-
-// One vector of exact sums at any depth: pieces that fit 32 bits, added up in 64.
-inline F32 sumInPieces(const RowBlock& block, int row, const PackedMatrix& matrix, int64_t column) {
-  constexpr int64_t kPiece = 8192;
-  const int32_t zeroPoint = block.zeroPoints ? block.zeroPoints[row] : block.zeroPoint;
-  const I32 weightZeroPoints = matrix.zeroPoints ? load<I32>(matrix.zeroPoints + column) : I32{};
-  const int8_t* weights = columnWeights(matrix, column);
-  int64_t totals[kLanes] = {};
-  for (int64_t s = 0; s < block.segments; ++s) {
-    for (int64_t start = 0; start < block.segmentDepth; start += kPiece) {
-      const uint8_t* piece = block.starts[row] + block.segmentOffsets[s] + start;
-      const int count = stepCount(block.segmentDepth - start, kPiece);
-      I32 products{}, weightSums{}, rowSum{};
-      for (int k = 0; k < count; k += kDepthStep, weights += kBlockColumns * kDepthStep) {
-        products = dot4(products, broadcastQuad(piece + k), load<I32>(weights));
-        weightSums = dot4(weightSums, splat(kOnes), load<I32>(weights));
-        rowSum = dot4(rowSum, broadcastQuad(piece + k), splat(kOnes));
-      }
-      const I32 sums = products - weightSums * zeroPoint - weightZeroPoints * (rowSum - count * zeroPoint);
-      for (int lane = 0; lane < kLanes; ++lane) totals[lane] += sums[lane];
-    }
-  }
-  F32 result{};
-  for (int lane = 0; lane < kLanes; ++lane) result[lane] = static_cast<float>(totals[lane]);
-  return result;
 }
 
 }  // namespace tile
 
 // Columns [columnBegin, columnEnd) of the block's rows. columnBegin is a multiple of kBlockColumns.
-template <bool kRowZeroPoints = false, class Store>
+template <class Tile, bool kRowZeroPoints = false, class Store>
 void multiplyBlock(const RowBlock& block, const PackedMatrix& matrix, int64_t columnBegin, int64_t columnEnd,
                    const Store& store) {
-  if (matrix.mayOverflow) [[unlikely]] {
-    for (int64_t column = columnBegin; column < columnEnd; column += kLanes) {
-      for (int row = 0; row < block.count; ++row) {
-        F32 sums[1][1] = {{tile::sumInPieces(block, row, matrix, column)}};
-        const int count = stepCount(columnEnd - column, kLanes);
-        tile::forPanel<1>(store, column, count)(block.firstRow + row, column, count, sums);
-      }
-    }
-    return;
-  }
-  const tile::BandScope scope(block.count, block.segments * block.segmentDepth);
+  const tile::Scope<Tile> scope(block.count, block.segments * block.segmentDepth);
   int32_t rowSums[kMaxBlockRows];
   if (matrix.zeroPoints) {
-    for (int row = 0; row < block.count; ++row) rowSums[row] = tile::sumOfRow(block, row);
+    for (int row = 0; row < block.count; ++row)
+      rowSums[row] = tile::sumOfRow<Tile::kActivationOffset>(block, row);
   }
-  const int width = (block.count <= 2 ? 4 : kTileVectors) * kLanes;
+  const int width = (block.count <= 2 ? 4 : Tile::kVectors) * kLanes;
   const int64_t blocksEnd = roundUp(columnEnd, kBlockColumns);
-  const int fetchingTiles = atLeast((block.count + kTileRows - 4) / kTileRows, 1);
+  const int fetchingTiles = tile::fetchingTiles<Tile>(block.count);
   for (int64_t column = columnBegin; column < columnEnd; column += width) {
     const int64_t next = atMost(column + width, blocksEnd);
     const int64_t bytesPerStep = atMost<int64_t>(width, blocksEnd - next) * kDepthStep;
@@ -231,24 +185,38 @@ void multiplyBlock(const RowBlock& block, const PackedMatrix& matrix, int64_t co
                             atMost(divideUp(bytesPerStep, fetchingTiles), 2 * tile::kCacheLine)};
     switch (divideUp(panel.columnCount, kLanes)) {
       case 1:
-        tile::runPanel<1, kRowZeroPoints>(panel, store);
+        tile::runPanel<Tile, 1, kRowZeroPoints>(panel, store);
         break;
       case 2:
-        tile::runPanel<2, kRowZeroPoints>(panel, store);
+        tile::runPanel<Tile, 2, kRowZeroPoints>(panel, store);
         break;
       case 3:
-        tile::runPanel<3, kRowZeroPoints>(panel, store);
+        tile::runPanel<Tile, 3, kRowZeroPoints>(panel, store);
         break;
       default:
-        tile::runPanel<4, kRowZeroPoints>(panel, store);
+        tile::runPanel<Tile, 4, kRowZeroPoints>(panel, store);
     }
   }
 }
 
-// The size of block that splits `rows` evenly, in whole tiles of any height.
+template <std::same_as<tile::Pieces> Tile, bool kRowZeroPoints = false, class Store>
+void multiplyBlock(const RowBlock& block, const PackedMatrix& matrix, int64_t columnBegin, int64_t columnEnd,
+                   const Store& store) {
+  for (int64_t column = columnBegin; column < columnEnd; column += kLanes) {
+    for (int row = 0; row < block.count; ++row) {
+      F32 sums[1][1] = {{Tile::sum(block, row, matrix, column)}};
+      const int count = stepCount(columnEnd - column, kLanes);
+      tile::forPanel<1>(store, column, count)(block.firstRow + row, column, count, sums);
+    }
+  }
+}
+
+// The size of block that splits `rows` evenly, in whole tiles.
+template <class Tile>
 JITQUANT_INLINE int blockRows(int64_t rows) {
-  if (rows <= kMaxBlockRows) return kMaxBlockRows;
-  return static_cast<int>(roundUp(divideUp(rows, divideUp(rows, kMaxBlockRows)), 24));
+  constexpr TileInfo kInfo = tile::describe<Tile>();
+  if (rows <= kInfo.blockRows) return kInfo.blockRows;
+  return static_cast<int>(roundUp(divideUp(rows, divideUp(rows, kInfo.blockRows)), kInfo.rowStep));
 }
 
 }  // namespace jitquant::kernels::JITQUANT_SET

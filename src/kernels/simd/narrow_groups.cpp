@@ -14,7 +14,7 @@ using namespace JITQUANT_SET;
 namespace {
 
 constexpr int kChannels = sizeof(U8);  // per step
-constexpr int kTilePixels = kRegisters >= 32 ? 4 : 2;
+constexpr int kTilePixels = kRegisters >= 32 ? kNarrowGroupPixels : kNarrowGroupPixels / 2;
 constexpr int kBlockPixels = 64;
 
 template <int kTrade, int... kLane>

@@ -34,9 +34,10 @@ struct ProductStore {
 };
 
 // Up to kPanelColumns columns at every position. Each fetches the weights of the next.
+template <class MultiplyTile>
 void multiplyPositions(const WinogradArgs& args, const WinogradScratch& layout, const PackedMatrix* matrices,
                        int64_t firstColumn, int count) {
-  constexpr int kWidth = kTileVectors * kLanes;
+  constexpr int kWidth = MultiplyTile::kVectors * kLanes;
   const uint8_t* starts[kMaxWinogradBlock];
   for (int t = 0; t < args.tiles; ++t) starts[t] = args.scratch + layout.inputs + t * layout.rowBytes;
   int64_t offset = 0;
@@ -44,8 +45,7 @@ void multiplyPositions(const WinogradArgs& args, const WinogradScratch& layout, 
       .starts = starts, .count = args.tiles, .segmentOffsets = &offset, .segmentDepth = matrices->depth};
   auto* products = reinterpret_cast<float*>(args.scratch + layout.products);
   const int64_t blocksEnd = roundUp(args.columnEnd, kBlockColumns);
-  const int64_t fetchShare =
-      divideUp(256, atLeast((args.tiles + kTileRows - 4) / kTileRows, 1));  // in 256ths
+  const int64_t fetchShare = divideUp(256, tile::fetchingTiles<MultiplyTile>(args.tiles));  // in 256ths
   for (int p = 0; p < kPositions; ++p, offset += layout.inputStride, products += kPanelColumns) {
     block.zeroPoint = zeroPointAt(p, args.inputZeroPoint);
     const PackedMatrix& next = matrices[(p + 1) % kPositions];
@@ -62,10 +62,11 @@ void multiplyPositions(const WinogradArgs& args, const WinogradScratch& layout, 
                               atMost((bytesPerStep * fetchShare) >> 8, 2 * tile::kCacheLine)};
       const ProductStore store{products + start, matrices[p].scales + column};
       [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-        ((divideUp(panel.columnCount, kLanes) == kIndex + 1 ? tile::runPanel<kIndex + 1, false>(panel, store)
-                                                            : void()),
+        ((divideUp(panel.columnCount, kLanes) == kIndex + 1
+              ? tile::runPanel<MultiplyTile, kIndex + 1, false>(panel, store)
+              : void()),
          ...);
-      }(std::make_integer_sequence<int, kTileVectors>());
+      }(std::make_integer_sequence<int, MultiplyTile::kVectors>());
     }
   }
 }
@@ -142,18 +143,16 @@ auto outputTransformFor(const Epilogue& epilogue) {
                               : transformOutput<kVectors, Ending::general>;
 }
 
-}  // namespace
-
-template <>
-void convolveWinograd<kIsa>(const WinogradArgs& args, const PackedMatrix* matrices) {
+template <class MultiplyTile>
+void convolveOn(const WinogradArgs& args, const PackedMatrix* matrices) {
   const WinogradScratch layout(args.channels, args.tiles);
   Tile tiles[kMaxWinogradBlock];
   transformInput(args, layout, tiles);
-  const tile::BandScope scope(args.tiles, matrices->depth);
+  const tile::Scope<MultiplyTile> scope(args.tiles, matrices->depth);
   const auto* products = reinterpret_cast<const float*>(args.scratch + layout.products);
   for (int64_t column = args.columnBegin; column < args.columnEnd; column += kPanelColumns) {
     const int count = stepCount(args.columnEnd - column, kPanelColumns);
-    multiplyPositions(args, layout, matrices, column, count);
+    multiplyPositions<MultiplyTile>(args, layout, matrices, column, count);
     for (int start = 0; start < count;) {
       const bool isWide = count - start > 3 * kLanes;
       const int width = stepCount(count - start, isWide ? 4 * kLanes : kLanes);
@@ -163,6 +162,19 @@ void convolveWinograd<kIsa>(const WinogradArgs& args, const PackedMatrix* matric
       start += width;
     }
   }
+}
+
+}  // namespace
+
+template <>
+void convolveWinograd<kIsa>(const WinogradArgs& args, const PackedMatrix* matrices) {
+  tile::Tiles::dispatch(matrices->tile, [&]<class MultiplyTile>() {
+    if constexpr (std::same_as<MultiplyTile, tile::Pieces>) {
+      __builtin_trap();  // kMaxWinogradChannels rules it out
+    } else {
+      convolveOn<MultiplyTile>(args, matrices);
+    }
+  });
 }
 
 }  // namespace jitquant::kernels

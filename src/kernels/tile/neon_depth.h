@@ -10,19 +10,24 @@
 
 namespace jitquant::kernels::JITQUANT_SET::tile {
 
-static_assert(kTileVectors * kLanes == kBlockColumns);
-
-inline constexpr int32_t kActivationOffset = kDotOffset;
 inline constexpr int64_t kStepBytes = kBlockColumns * kDepthStep;
 
-// Each row takes a register beside its sums, so narrow panels are no taller.
-constexpr int tallestTile(int /*vectors*/) { return kTileRows; }
+// The members of a tile, but for its name and its inner loop.
+template <int kTileRows>
+struct ArmTile {
+  static constexpr int kRows = kTileRows, kVectors = kBlockColumns / kLanes;
+  static constexpr int32_t kActivationOffset = kDotOffset;
+
+  static bool suits(const PackedWeights& /*weights*/) { return true; }
+  // Each row takes a register beside its sums, so narrow panels are no taller.
+  static constexpr int tallest(int /*vectors*/) { return kRows; }
+};
 
 JITQUANT_INLINE I32 loadColumns(const int8_t* weights, int step, int vector) {
   return load<I32>(weights + step * kStepBytes + vector * sizeof(I32));
 }
 
-// A lane for each step, less kActivationOffset. The lanes after them are zero until that is taken off.
+// A lane for each step, less kDotOffset. The lanes after them are zero until that is taken off.
 template <int kSteps>
 JITQUANT_INLINE I32 loadSteps(const uint8_t* source) {
   U8 bytes;
@@ -34,11 +39,11 @@ JITQUANT_INLINE I32 loadSteps(const uint8_t* source) {
   } else {
     bytes = load<U8>(source);
   }
-  return I32(bytes ^ uint8_t{kActivationOffset});
+  return I32(bytes ^ uint8_t{kDotOffset});
 }
 
 // Calls add(steps, loadRow, weights) along the depth. `steps` is a constant: kSteps while they fit, then 1.
-template <int kSteps, int kRows, class Add>
+template <int kSteps, int kRows, bool kPrefetches, class Add>
 JITQUANT_INLINE void walkDepth(const RowBlock& block, int row, const int8_t* weights, const int8_t* upcoming,
                                int64_t fetchStep, Add add) {
   const uint8_t* starts[kRows];
@@ -46,7 +51,7 @@ JITQUANT_INLINE void walkDepth(const RowBlock& block, int row, const int8_t* wei
   const int64_t* segment = block.segmentOffsets;
   const int64_t* lastSegment = segment + block.segments;
   // Zeros that are offset count like any other value.
-  if constexpr (kActivationOffset == 0) skipZeros<kRows>(block, row, segment, lastSegment, weights);
+  if constexpr (kDotOffset == 0) skipZeros<kRows>(block, row, segment, lastSegment, weights);
   do {
     int64_t k = *segment;
     const int64_t end = k + block.segmentDepth;
@@ -54,7 +59,7 @@ JITQUANT_INLINE void walkDepth(const RowBlock& block, int row, const int8_t* wei
         [&]<int kCount>(std::integral_constant<int, kCount> steps) __attribute__((always_inline)) {
           const int64_t last = end - kCount * kDepthStep;
           while (k <= last) {
-            if constexpr (kRows == kTileRows && kCount == kSteps) {
+            if constexpr (kPrefetches && kCount == kSteps) {
               __builtin_prefetch(upcoming, 0, 2);
               upcoming += kSteps * fetchStep;
             }

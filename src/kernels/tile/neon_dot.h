@@ -7,7 +7,7 @@ namespace jitquant::kernels::JITQUANT_SET::tile {
 
 template <int kLane>
 JITQUANT_INLINE void dotByElement(I32& sum, I32 columns, I32 row) {
-  if constexpr (kActivationOffset == 0) {
+  if constexpr (kDotOffset == 0) {
     asm volatile("sudot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(columns), "w"(row), "i"(kLane));
   } else {
     asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(columns), "w"(row), "i"(kLane));
@@ -25,16 +25,22 @@ JITQUANT_INLINE void addSteps(I32 (&sums)[kRows][kVectors], const I32 (&rows)[kR
   if constexpr (kStep + 1 < kSteps) addSteps<kSteps, kStep + 1>(sums, rows, columns, weights);
 }
 
-template <int kRows, int kVectors>
-JITQUANT_INLINE void accumulate(const RowBlock& block, int row, const int8_t* weights, int64_t /*blockBytes*/,
-                                const int8_t* upcoming, int64_t fetchStep, I32 (&sums)[kRows][kVectors]) {
-  const auto add = [&](auto steps, auto loadRow, const int8_t* next) __attribute__((always_inline)) {
-    I32 rows[kRows], columns[kVectors];
-    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = loadRow(r);
-    JITQUANT_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = loadColumns(next, 0, v);
-    addSteps<steps>(sums, rows, columns, next);
-  };
-  walkDepth<kLanes, kRows>(block, row, weights, upcoming, fetchStep, add);
-}
+template <int kRows>
+struct Dot : ArmTile<kRows> {
+  static constexpr const char* kName = "dot";
+
+  template <int kHeight, int kWidth>
+  JITQUANT_INLINE static void accumulate(const RowBlock& block, int row, const int8_t* weights,
+                                         int64_t /*blockBytes*/, const int8_t* upcoming, int64_t fetchStep,
+                                         I32 (&sums)[kHeight][kWidth]) {
+    const auto add = [&](auto steps, auto loadRow, const int8_t* next) __attribute__((always_inline)) {
+      I32 rows[kHeight], columns[kWidth];
+      JITQUANT_UNROLL for (int r = 0; r < kHeight; ++r) rows[r] = loadRow(r);
+      JITQUANT_UNROLL for (int v = 0; v < kWidth; ++v) columns[v] = loadColumns(next, 0, v);
+      addSteps<steps>(sums, rows, columns, next);
+    };
+    walkDepth<kLanes, kHeight, kHeight == kRows>(block, row, weights, upcoming, fetchStep, add);
+  }
+};
 
 }  // namespace jitquant::kernels::JITQUANT_SET::tile

@@ -6,9 +6,6 @@
 
 namespace jitquant::kernels::JITQUANT_SET {
 
-// Rows are taken in blocks of at most this many. Each panel of weights serves a whole block while
-// it is in cache.
-inline constexpr int kMaxBlockRows = 240;
 inline constexpr int64_t kOneSegment[] = {0};
 
 // Row r is `segments` runs of `segmentDepth` bytes, at starts[r] + segmentOffsets[s].
@@ -28,6 +25,12 @@ struct RowBlock {
 namespace tile {
 
 inline constexpr int64_t kCacheLine = 64;
+inline constexpr int32_t kOnes = 0x01010101;
+
+JITQUANT_INLINE const int8_t* columnWeights(const PackedMatrix& matrix, int64_t column) {
+  return matrix.weights + (column & -kBlockColumns) * matrix.depth +
+         (column & (kBlockColumns - 1)) * kDepthStep;
+}
 
 JITQUANT_INLINE I32 broadcastQuad(const uint8_t* source) { return splat(load<int32_t>(source)); }
 

@@ -1,6 +1,4 @@
-// AVX-512 VNNI, with the matrix unit for multiplies that have enough rows.
+// AVX-512 VNNI, whose list of tiles has one for the matrix unit.
 #pragma once
 
 #include "kernels/vec/avx512_vnni.h"
-
-#define JITQUANT_BAND_HEADER "kernels/tile/amx.h"

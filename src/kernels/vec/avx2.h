@@ -2,12 +2,7 @@
 
 #include "kernels/vec/x86_256.h"
 
-#define JITQUANT_TILE_HEADER "kernels/tile/avx2.h"
-
 namespace jitquant::kernels::JITQUANT_SET {
-
-inline constexpr int kTileRows = 3;
-inline constexpr int kTileVectors = 4;
 
 // vpmaddubsw would saturate at 16 bits, so even and odd bytes are widened and multiplied apart.
 JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) {

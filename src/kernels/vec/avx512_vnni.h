@@ -69,9 +69,6 @@ JITQUANT_INLINE U8 roundToBytes(F32 a, F32 b, F32 c, F32 d) {
   return U8(__builtin_shufflevector(v, v, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
 }
 
-inline constexpr int kTileRows = 6;
-inline constexpr int kTileVectors = 4;
-
 // Assembly, because g++ 12 copies the accumulator around the intrinsic and halves its speed.
 JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

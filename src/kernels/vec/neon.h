@@ -4,12 +4,8 @@
 #include "kernels/vec/neon_base.h"
 
 #define JITQUANT_SIGNED_DOT
-#define JITQUANT_TILE_HEADER "kernels/tile/neon.h"
 
 namespace jitquant::kernels::JITQUANT_SET {
-
-inline constexpr int kTileRows = 4;
-inline constexpr int kTileVectors = 4;
 
 // The first two bytes of every lane, and then the last two.
 JITQUANT_INLINE int8x16_t splitPairs(I32 v) {

@@ -4,12 +4,8 @@
 #include "kernels/vec/neon_base.h"
 
 #define JITQUANT_SIGNED_DOT
-#define JITQUANT_TILE_HEADER "kernels/tile/neon_dot.h"
 
 namespace jitquant::kernels::JITQUANT_SET {
-
-inline constexpr int kTileRows = 4;
-inline constexpr int kTileVectors = 4;
 
 JITQUANT_INLINE I32 signedDot4(I32 sum, I32 a, I32 b) { return vdotq_s32(sum, int8x16_t(a), int8x16_t(b)); }
 

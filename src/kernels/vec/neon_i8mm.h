@@ -5,16 +5,6 @@
 
 namespace jitquant::kernels::JITQUANT_SET {
 
-// Apple's cores multiply matrices no faster than they take dot products, which need no shuffles.
-#ifdef __APPLE__
-#define JITQUANT_TILE_HEADER "kernels/tile/neon_dot.h"
-inline constexpr int kTileRows = 4;
-#else
-#define JITQUANT_TILE_HEADER "kernels/tile/neon_i8mm.h"
-inline constexpr int kTileRows = 6;
-#endif
-inline constexpr int kTileVectors = 4;
-
 JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) { return vusdotq_s32(sum, U8(a), int8x16_t(b)); }
 
 }  // namespace jitquant::kernels::JITQUANT_SET

@@ -100,10 +100,6 @@ JITQUANT_LANEWISE U8 roundToBytes(F32 a, F32 b, F32 c, F32 d) {
 // The same within each 16 bytes: they hold four lanes of a, then of b, of c and of d.
 JITQUANT_INLINE U8 roundToBytesInBlocks(F32 a, F32 b, F32 c, F32 d) { return roundToBytes(a, b, c, d); }
 
-// The multiply tile keeps this many rows by this many vectors of sums in registers.
-inline constexpr int kTileRows = 2;
-inline constexpr int kTileVectors = 4;
-
 // Adds to each lane the exact dot product of its four unsigned bytes in `a` and signed bytes in `b`.
 JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) {
   // Each product fits 16 bits, which more CPUs can multiply as vectors than 32.

@@ -20,7 +20,14 @@
 #define JITQUANT_UNROLL _Pragma("GCC unroll 16")
 #endif
 
-#include JITQUANT_VEC_HEADER
+// clang-format off
+// The header in `folder` that is named after the set being compiled.
+#define JITQUANT_SET_HEADER(folder) JITQUANT_EXPAND_AND_QUOTE(folder/JITQUANT_SET.h)
+#define JITQUANT_EXPAND_AND_QUOTE(path) JITQUANT_QUOTE(path)
+#define JITQUANT_QUOTE(path) #path
+
+#include JITQUANT_SET_HEADER(kernels/vec)
+// clang-format on
 
 namespace jitquant::kernels::JITQUANT_SET {
 

@@ -4,6 +4,7 @@
 #include <torch/library.h>
 
 #include <cstring>
+#include <numeric>
 
 #include "kernels/linear_rows.h"
 #include "ops/runtime/active_isa.h"
@@ -21,7 +22,8 @@ template <class Body>
 void forEachOutputPiece(int64_t count, const PackedLinear& weight, const Body& body) {
   const int64_t features = weight.inFeatures();
   parallelMultiply(count, weight.outFeatures(), features, features, [&](Range rows, Range columns) {
-    forEachRowPiece(rows, kPieceBytes / features, [&](Range piece) { body(piece, columns); });
+    forEachRowPiece(rows, kPieceBytes / features, weight.tile().rows,
+                    [&](Range piece) { body(piece, columns); });
   });
 }
 
@@ -90,12 +92,13 @@ at::Tensor feedForward(const at::Tensor& q, const at::Tensor& rowParams, const P
   const kernels::Activation function = parseActivation(op, activation);
   const LayerOutput output(op, q.sizes(), down->outFeatures(), "none", residual);
   parallelRanges(input.count, width * (input.features + down->outFeatures()), 1, [&](Range rows) {
-    forEachRowPiece(rows, kPieceBytes / (4 * width), [&](Range piece) {
-      const Scratch<float> hidden(piece.size() * width);
-      multiplyTensorRows(input, piece, *up, {hidden.data(), width, function}, {0, width});
-      quantizeAndMultiply(hidden.data(), width, piece.size(), quantizer, *down, output.from(piece.begin),
-                          {0, down->outFeatures()});
-    });
+    forEachRowPiece(rows, kPieceBytes / (4 * width), std::lcm(up->tile().rows, down->tile().rows),
+                    [&](Range piece) {
+                      const Scratch<float> hidden(piece.size() * width);
+                      multiplyTensorRows(input, piece, *up, {hidden.data(), width, function}, {0, width});
+                      quantizeAndMultiply(hidden.data(), width, piece.size(), quantizer, *down,
+                                          output.from(piece.begin), {0, down->outFeatures()});
+                    });
   });
   return output.finish();
 }

@@ -27,7 +27,7 @@ at::Tensor linearFp16(const at::Tensor& x, const PackedFp16& weight, std::string
   const LayerOutput output(op, x.sizes(), weight->outFeatures(), activation, residual);
   const int64_t depth = kCost * input.features;
   parallelMultiply(input.count, weight->outFeatures(), depth, depth, [&](Range rows, Range columns) {
-    forEachRowPiece(rows, kPieceFloats / input.features, [&](Range piece) {
+    forEachRowPiece(rows, kPieceFloats / input.features, weight->tileRows(), [&](Range piece) {
       weight->multiply(input.data, input.stride, output.from(0),
                        {piece.begin, piece.end, columns.begin, columns.end});
     });
@@ -53,7 +53,7 @@ PackedFp16 load(const PackedState& state) {
 }  // namespace
 
 PackedLinearFp16::PackedLinearFp16(const at::Tensor& weight, const OptionalTensor& bias)
-    : panelWidth_(JITQUANT_DISPATCH(activeIsa(), kernels::fp16PanelWidth)()), hasBias_(bias.has_value()) {
+    : tile_(JITQUANT_DISPATCH(activeIsa(), kernels::fp16Tile)()), hasBias_(bias.has_value()) {
   const char* op = "linear_fp16_prepack";
   checkTensor(op, "weight", weight, {at::kFloat, at::kHalf});
   TORCH_CHECK_VALUE(weight.dim() == 2 && weight.numel() > 0, "jitquant::", op,
@@ -62,10 +62,10 @@ PackedLinearFp16::PackedLinearFp16(const at::Tensor& weight, const OptionalTenso
   inFeatures_ = weight.size(1);
   const FeatureVector offsets(op, "bias", bias, outFeatures_);
 
-  const int64_t panels = kernels::divideUp(outFeatures_, panelWidth_), padded = panels * panelWidth_;
-  panels_ = emptyWeight({panels, inFeatures_, panelWidth_}, at::kHalf);
+  const int64_t panels = kernels::divideUp(outFeatures_, tile_.columns), padded = panels * tile_.columns;
+  panels_ = emptyWeight({panels, inFeatures_, tile_.columns}, at::kHalf);
   panels_.transpose(1, 2).copy_(at::constant_pad_nd(toFp16(weight.detach()), {0, 0, 0, padded - outFeatures_})
-                                    .reshape({panels, panelWidth_, inFeatures_}));
+                                    .reshape({panels, tile_.columns, inFeatures_}));
   bias_ = emptyWeight({padded}, at::kFloat).zero_();
   if (hasBias_) std::copy_n(offsets.data(), outFeatures_, bias_.mutable_data_ptr<float>());
 }
@@ -77,9 +77,9 @@ std::tuple<at::Tensor, OptionalTensor> PackedLinearFp16::unpack() const {
 }
 
 void PackedLinearFp16::readRow(int64_t row, float* output) const {
-  const int64_t lane = row % panelWidth_;
+  const int64_t lane = row % tile_.columns;
   const at::Half* source = panels_.const_data_ptr<at::Half>() + (row - lane) * inFeatures_ + lane;
-  for (int64_t i = 0; i < inFeatures_; ++i) output[i] = source[i * panelWidth_];
+  for (int64_t i = 0; i < inFeatures_; ++i) output[i] = source[i * tile_.columns];
 }
 
 void PackedLinearFp16::multiply(const float* input, int64_t stride, const kernels::FloatOutput& output,

@@ -33,7 +33,7 @@ at::Tensor linearGated(const at::Tensor& a, const at::Tensor& b, int64_t dim,
   constexpr int64_t kPieceBytes = 32 << 10;
   parallelMultiply(input.count, weight->outFeatures(), features, features, [&](Range rows, Range columns) {
     const Scratch<float> scratch(2 * features);
-    forEachRowPiece(rows, kPieceBytes / features, [&](Range piece) {
+    forEachRowPiece(rows, kPieceBytes / features, weight->tile().rows, [&](Range piece) {
       const ScratchRows quantized(piece.size(), features);
       for (int64_t row = piece.begin; row < piece.end;) {
         const int64_t image = row / imageRows, end = std::min(piece.end, (image + 1) * imageRows);

@@ -70,14 +70,14 @@ void parallelRows(int64_t count, int64_t features, const Body& body) {
                  [&](Range rows) { body(rows.begin, rows.end); });
 }
 
-// Calls body(Range) on even pieces of `rows` with at most `tallest` rows each, unless that would be too
-// few to hide the loading of a layer's weights.
+// Calls body(Range) on even pieces of `rows` with about `tallest` rows at most, unless that would be too
+// few to hide the loading of a layer's weights. Pieces are whole tiles of `tileRows`.
 template <class Body>
-void forEachRowPiece(Range rows, int64_t tallest, const Body& body) {
-  constexpr int64_t kFewestRows = 96, kWholeTiles = 6;
+void forEachRowPiece(Range rows, int64_t tallest, int64_t tileRows, const Body& body) {
+  constexpr int64_t kFewestRows = 96;
   const int64_t pieces = kernels::divideUp(rows.size(), std::max(tallest, kFewestRows));
   for (int64_t index = 0; index < pieces; ++index) {
-    const Range piece = partOf(rows.size(), kWholeTiles, pieces, index);
+    const Range piece = partOf(rows.size(), tileRows, pieces, index);
     body(Range{rows.begin + piece.begin, rows.begin + piece.end});
   }
 }

@@ -14,6 +14,7 @@ class PackedLinear : public torch::CustomClassHolder {
   int64_t inFeatures() const { return matrices_.layout().channels; }
   int64_t outFeatures() const { return columns_.count(); }
   double largestOutput(float inputScale) const { return columns_.largestOutput(inputScale); }
+  const kernels::TileInfo& tile() const { return matrices_.tile(); }
   kernels::PackedMatrix matrix() const { return matrices_.matrix(columns_, 0); }
   PlainWeight unpack() const { return columns_.withValues(matrices_.unpack()); }
 

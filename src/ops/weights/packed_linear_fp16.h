@@ -2,6 +2,7 @@
 
 #include <torch/custom_class.h>
 
+#include "kernels/linear_fp16.h"
 #include "ops/runtime/float_rows.h"
 
 namespace jitquant::ops {
@@ -13,6 +14,7 @@ class PackedLinearFp16 : public torch::CustomClassHolder {
 
   int64_t inFeatures() const { return inFeatures_; }
   int64_t outFeatures() const { return outFeatures_; }
+  int64_t tileRows() const { return tile_.rows; }
 
   std::tuple<at::Tensor, OptionalTensor> unpack() const;
   void readRow(int64_t row, float* output) const;
@@ -20,7 +22,8 @@ class PackedLinearFp16 : public torch::CustomClassHolder {
                 const kernels::OutputBlock& block) const;
 
  private:
-  int64_t inFeatures_, outFeatures_, panelWidth_;
+  int64_t inFeatures_, outFeatures_;
+  kernels::Fp16Tile tile_;
   at::Tensor panels_, bias_;
   bool hasBias_;
 };

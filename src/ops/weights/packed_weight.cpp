@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "ops/runtime/active_isa.h"
 #include "ops/runtime/parallel.h"
 #include "ops/runtime/scratch.h"
 #include "ops/runtime/tensors.h"
@@ -130,12 +131,14 @@ PackedMatrices::PackedMatrices(const at::Tensor& signedValues, const WeightColum
                           packed + column / groupColumns_ * groupBytes());
     }
   });
+  tile_ = JITQUANT_DISPATCH(activeIsa(), kernels::chooseTile)(
+      {packed, storage_.numel() / depth_, depth_, layout.segmentDepth(), columns.mayOverflow()});
 }
 
 kernels::PackedMatrix PackedMatrices::matrix(const WeightColumns& columns, int64_t group) const {
   return {columns.from(group * groupColumns_),
           static_cast<const int8_t*>(storage_.const_data_ptr()) + group * groupBytes(), groupColumns_, depth_,
-          columns.mayOverflow()};
+          tile_};
 }
 
 at::Tensor PackedMatrices::unpack() const {

@@ -69,7 +69,7 @@ class WeightColumns {
   bool mayOverflow_ = false;
 };
 
-// One kernels::PackedMatrix per group.
+// One kernels::PackedMatrix per group, and the multiply tile that suits them all.
 class PackedMatrices {
  public:
   PackedMatrices() = default;
@@ -77,6 +77,7 @@ class PackedMatrices {
                  const kernels::DepthLayout& layout, int64_t groups);
 
   const kernels::DepthLayout& layout() const { return layout_; }
+  const kernels::TileInfo& tile() const { return *tile_; }
   kernels::PackedMatrix matrix(const WeightColumns& columns, int64_t group) const;
   at::Tensor unpack() const;  // [columns, channels * taps]
 
@@ -88,6 +89,7 @@ class PackedMatrices {
   int64_t groups_ = 0;
   int64_t groupColumns_ = 0;
   at::Tensor storage_;
+  const kernels::TileInfo* tile_ = nullptr;
 };
 
 }  // namespace jitquant::ops

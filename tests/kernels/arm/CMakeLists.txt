@@ -41,7 +41,7 @@ add_custom_target(tidy)
 function(tidy set)
   add_custom_target(tidy_${set} WORKING_DIRECTORY ${root} VERBATIM
                     COMMAND clang-tidy --quiet ${ARGN} -- --target=aarch64-linux-gnu -march=armv8.2-a+dotprod+i8mm
-                            -std=c++20 -Isrc -DJITQUANT_SET=${set} -DJITQUANT_VEC_HEADER="kernels/vec/${set}.h")
+                            -std=c++20 -Isrc -DJITQUANT_SET=${set})
   add_dependencies(tidy tidy_${set})
 endfunction()
 tidy(neon src/kernels/simd/linear_rows.cpp src/kernels/simd/linear_fp16.cpp src/kernels/isa.cpp)

@@ -64,26 +64,28 @@ struct DirectConv {
         usesTile && !weight.matrix(0).zeroPoints && input.listLiveSegments(layout, liveSegments.data());
 
     const auto runPart = [&](Range pixels, Range columns) {
-      input.forEachPiece(pixels, [&](Range piece, const uint8_t* window) {
-        const kernels::ConvArgs args{.input = window,
-                                     .grid = input.grid(),
-                                     .segmentOffsets = segmentOffsets.data(),
-                                     .segments = layout.segments(),
-                                     .inputScale = inputScale,
-                                     .inputZeroPoint = call.xZeroPoint,
-                                     .pixelBegin = piece.begin,
-                                     .pixelEnd = piece.end,
-                                     .columnBegin = columns.begin,
-                                     .columnEnd = columns.end,
-                                     .outputStride = weight.columns(),
-                                     .epilogue = epilogue,
-                                     .liveSegments = skips ? liveSegments.data() : nullptr};
-        if (usesTile) return multiplyGroups(args);
-        if (!depthwise)
-          return JITQUANT_DISPATCH(activeIsa(), kernels::convolveNarrowGroups)(args,
-                                                                               weight.narrowGroupWeights());
-        JITQUANT_DISPATCH(activeIsa(), kernels::convolveDepthwise)(args, weight.depthwiseWeights(false));
-      });
+      input.forEachPiece(
+          pixels, usesTile ? weight.matrix(0).tile->rowStep : kernels::kNarrowGroupPixels,
+          [&](Range piece, const uint8_t* window) {
+            const kernels::ConvArgs args{.input = window,
+                                         .grid = input.grid(),
+                                         .segmentOffsets = segmentOffsets.data(),
+                                         .segments = layout.segments(),
+                                         .inputScale = inputScale,
+                                         .inputZeroPoint = call.xZeroPoint,
+                                         .pixelBegin = piece.begin,
+                                         .pixelEnd = piece.end,
+                                         .columnBegin = columns.begin,
+                                         .columnEnd = columns.end,
+                                         .outputStride = weight.columns(),
+                                         .epilogue = epilogue,
+                                         .liveSegments = skips ? liveSegments.data() : nullptr};
+            if (usesTile) return multiplyGroups(args);
+            if (!depthwise)
+              return JITQUANT_DISPATCH(activeIsa(), kernels::convolveNarrowGroups)(
+                  args, weight.narrowGroupWeights());
+            JITQUANT_DISPATCH(activeIsa(), kernels::convolveDepthwise)(args, weight.depthwiseWeights(false));
+          });
     };
     const int64_t pixels = shape.batch * volume(outputExtents());
     if (!usesTile) {

@@ -81,22 +81,22 @@ int64_t ConvInput::bytesPerOutputPixel() const {
   return kernels::divideUp(grid_.imageStep, grid_.sizes[0] * grid_.sizes[1] * grid_.sizes[2]);
 }
 
-void ConvInput::forEachPiece(Range pixels, c10::function_ref<void(Range, const uint8_t*)> use) const {
+void ConvInput::forEachPiece(Range pixels, int64_t step,
+                             c10::function_ref<void(Range, const uint8_t*)> use) const {
   if (inPlace_) return use(pixels, source_.const_data_ptr<uint8_t>() + grid_.offset(pixels.begin));
 
   // A piece fits the second-level cache, unless it must be larger to be worth a pass over the
   // weights, or to outweigh what it shares with the next.
   constexpr int64_t kPieceBytes = 192 << 10;
-  constexpr int64_t kLeastPixels = 240;
   const int64_t pixelBytes = strides_[2];
   int64_t windowBytes = pixelBytes;
   for (int axis = 0; axis < 3; ++axis)
     windowBytes += (axes_[axis].kernel - 1) * axes_[axis].dilation * strides_[axis];
-  const int64_t piecePixels =
-      std::max(kLeastPixels, std::max(kPieceBytes, 2 * windowBytes) / bytesPerOutputPixel());
+  const int64_t piecePixels = std::max(kernels::kMaxBlockRows / step * step,
+                                       std::max(kPieceBytes, 2 * windowBytes) / bytesPerOutputPixel());
   const int64_t pieces = kernels::divideUp(pixels.size(), piecePixels);
   for (int64_t i = 0; i < pieces; ++i) {
-    const Range part = partOf(pixels.size(), 24, pieces, i);
+    const Range part = partOf(pixels.size(), step, pieces, i);
     const Range piece{pixels.begin + part.begin, pixels.begin + part.end};
     const Range bytes{grid_.offset(piece.begin), grid_.offset(piece.end - 1) + windowBytes};
     const Scratch<uint8_t> staged(bytes.size() + kernels::kDepthStep);

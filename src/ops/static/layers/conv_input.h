@@ -27,7 +27,8 @@ class ConvInput {
   int64_t bytesPerOutputPixel() const;
 
   // Calls use(pixels, the window of the first) on consecutive pieces of a range of output pixels.
-  void forEachPiece(Range pixels, c10::function_ref<void(Range, const uint8_t*)> use) const;
+  // They are cut at multiples of `step`.
+  void forEachPiece(Range pixels, int64_t step, c10::function_ref<void(Range, const uint8_t*)> use) const;
 
  private:
   void stage(Range paddedPixels, uint8_t* target) const;

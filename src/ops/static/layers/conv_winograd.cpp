@@ -18,22 +18,26 @@ using kernels::kWinogradPositions;
 
 // A small block keeps its products near the core. Weights that do not stay in the second-level cache
 // need a larger one, to be worth fetching.
-int64_t tilesPerBlock(int64_t channels, int64_t columns) {
-  constexpr int64_t kCachedBytes = 512 << 10;
-  return kWinogradPositions * channels * columns <= kCachedBytes ? 24 : kernels::kMaxWinogradBlock;
+int64_t tilesPerBlock(int64_t channels, int64_t columns, int64_t tileRows) {
+  constexpr int64_t kCachedBytes = 512 << 10, kNearProductBytes = 96 << 10;
+  constexpr int64_t kSmallBlock =
+      kNearProductBytes / (kWinogradPositions * kernels::kPanelColumns * sizeof(float));
+  return kWinogradPositions * channels * columns <= kCachedBytes
+             ? kernels::roundUp(kSmallBlock, tileRows)
+             : kernels::kMaxWinogradBlock / tileRows * tileRows;
 }
 
 void runTiles(kernels::WinogradArgs args, const PackedConv& weight, Range tiles) {
-  constexpr int64_t kTileRows = 6;
   std::array<kernels::PackedMatrix, kWinogradPositions> matrices;
   for (int position = 0; position < kWinogradPositions; ++position)
     matrices[position] = weight.matrix(position);
-  const int64_t most = tilesPerBlock(args.channels, args.columnEnd - args.columnBegin);
+  const int64_t tileRows = matrices[0].tile->rows;
+  const int64_t most = tilesPerBlock(args.channels, args.columnEnd - args.columnBegin, tileRows);
   const Scratch<uint8_t> scratch(kernels::WinogradScratch(args.channels, std::min(most, tiles.size())).bytes);
   args.scratch = scratch.data();
   const int64_t blocks = kernels::divideUp(tiles.size(), most);
   for (int64_t i = 0; i < blocks; ++i) {
-    const Range block = partOf(tiles.size(), kTileRows, blocks, i);
+    const Range block = partOf(tiles.size(), tileRows, blocks, i);
     args.firstTile = tiles.begin + block.begin;
     args.tiles = static_cast<int>(block.size());
     JITQUANT_DISPATCH(activeIsa(), kernels::convolveWinograd)(args, matrices.data());

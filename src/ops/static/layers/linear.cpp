@@ -14,8 +14,6 @@ namespace jitquant::ops {
 namespace {
 
 constexpr const char* kPrepack = "linear_prepack";
-// Rows that need converting are taken this many at a time, so that they are used while in cache.
-constexpr int64_t kStagedRows = 240;
 
 WeightColumns checkedColumns(const PlainWeight& weight) {
   checkWeightValues(kPrepack, weight.values, 2);
@@ -50,10 +48,12 @@ void multiplyStaticRows(const LayerCall& call, const PackedLinear& weight, const
     if (!isFloat && features == matrix.depth) {
       return multiply(static_cast<const uint8_t*>(input) + rows.begin * features, rows.begin, rows.size());
     }
+    // Rows are converted a block at a time, so that they are used while in cache.
+    const int64_t stagedRows = weight.tile().blockRows;
     // The tile reads whole steps, so it may pass the end of the last row.
-    const Scratch<uint8_t> staged(std::min(rows.size(), kStagedRows) * features + kernels::kDepthStep);
-    for (int64_t row = rows.begin; row < rows.end; row += kStagedRows) {
-      const int64_t count = std::min(rows.end - row, kStagedRows);
+    const Scratch<uint8_t> staged(std::min(rows.size(), stagedRows) * features + kernels::kDepthStep);
+    for (int64_t row = rows.begin; row < rows.end; row += stagedRows) {
+      const int64_t count = std::min(rows.end - row, stagedRows);
       if (isFloat) {
         checkFinite(
             call.op, "x",

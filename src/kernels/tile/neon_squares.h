@@ -39,19 +39,28 @@ JITQUANT_INLINE void addSquares(I32 (&sums)[kRows][kVectors], const I32 (&pairs)
   }
 }
 
-// The weights of two steps have to be interleaved. Two rows do not repay that, and take dot products.
-template <int kRows, int kVectors>
-  requires(kRows > 2)
-JITQUANT_INLINE void accumulate(const RowBlock& block, int row, const int8_t* weights, int64_t /*blockBytes*/,
-                                const int8_t* upcoming, int64_t fetchStep, I32 (&sums)[kRows][kVectors]) {
-  const auto add = [&](auto steps, auto loadRow, const int8_t* next) __attribute__((always_inline)) {
-    I32 pairs[kRows / 2];
-    JITQUANT_UNROLL for (int r = 0; r < kRows; r += 2) pairs[r / 2] = lowHalves(loadRow(r), loadRow(r + 1));
-    addSquares<steps>(sums, pairs, next);
-  };
-  swapSquares(sums);
-  walkDepth<2, kRows>(block, row, weights, upcoming, fetchStep, add);
-  swapSquares(sums);
-}
+struct Squares : ArmTile<6> {
+  static constexpr const char* kName = "squares";
+
+  // The weights of two steps have to be interleaved. Two rows do not repay that, and take dot products.
+  template <int kHeight, int kWidth>
+  JITQUANT_INLINE static void accumulate(const RowBlock& block, int row, const int8_t* weights,
+                                         int64_t blockBytes, const int8_t* upcoming, int64_t fetchStep,
+                                         I32 (&sums)[kHeight][kWidth]) {
+    if constexpr (kHeight <= 2) {
+      Dot<kRows>::accumulate(block, row, weights, blockBytes, upcoming, fetchStep, sums);
+    } else {
+      const auto add = [&](auto steps, auto loadRow, const int8_t* next) __attribute__((always_inline)) {
+        I32 pairs[kHeight / 2];
+        JITQUANT_UNROLL for (int r = 0; r < kHeight; r += 2) pairs[r / 2] =
+            lowHalves(loadRow(r), loadRow(r + 1));
+        addSquares<steps>(sums, pairs, next);
+      };
+      swapSquares(sums);
+      walkDepth<2, kHeight, kHeight == kRows>(block, row, weights, upcoming, fetchStep, add);
+      swapSquares(sums);
+    }
+  }
+};
 
 }  // namespace jitquant::kernels::JITQUANT_SET::tile

@@ -9,7 +9,7 @@
 
 namespace jitquant::kernels::JITQUANT_SET::tile {
 
-inline constexpr int kBandRows = 16;
+inline constexpr int kMatrixRows = 16;
 inline constexpr int64_t kBandDepth = 64;  // per instruction
 
 // Below this, most of an instruction's work would be on padding.
@@ -57,14 +57,14 @@ JITQUANT_INLINE void forEachBlock(Body body) {
 
 // The distance between the band's rows if it is whole and they are evenly spaced, and zero otherwise.
 JITQUANT_INLINE int64_t evenStride(const uint8_t* const* starts, int count) {
-  if (count < kBandRows) return 0;
+  if (count < kMatrixRows) return 0;
   const int64_t stride = starts[1] - starts[0];
   bool even = true;
-  for (int r = 2; r < kBandRows; ++r) even &= starts[r] - starts[r - 1] == stride;
+  for (int r = 2; r < kMatrixRows; ++r) even &= starts[r] - starts[r - 1] == stride;
   return even ? stride : 0;
 }
 
-// Writes the sums of activation * weight for `count` rows from `row`, as [kBandRows][kPanelColumns].
+// Writes the sums of activation * weight for `count` rows from `row`, as [kMatrixRows][kPanelColumns].
 // Each step also prefetches `fetchBytes` from `upcoming` on.
 template <int kBlocks>
 [[gnu::noinline]] void multiplyBand(const RowBlock& block, int row, int count, const int8_t* weights,
@@ -94,7 +94,7 @@ template <int kBlocks>
 
   // The rest is gathered. Rows past `count` hold anything, and their sums are not read.
   constexpr int kGatherDepth = 512, kGatherStride = kBandDepth + kGatherDepth;
-  alignas(64) uint8_t memory[kBandRows * kGatherStride];
+  alignas(64) uint8_t memory[kMatrixRows * kGatherStride];
   uint8_t* const gathered = memory + kBandDepth;
   while (done < depth) {
     const int length = stepCount(depth - done, kGatherDepth);
@@ -121,5 +121,38 @@ template <int kBlocks>
     storeMatrix<kBlock>(products + kBlock * kBlockColumns, kPanelColumns * sizeof(int32_t));
   });
 }
+
+// The matrix unit takes the products, and `Registers` finishes them. It also multiplies the rows that are too
+// few for a band.
+template <class Registers>
+struct Bands : Registers {
+  using Finisher = Registers;
+  using Scope = BandScope;
+
+  static constexpr const char* kName = "bands";
+  static constexpr int kBandRows = kMatrixRows;
+
+  static bool suits(const PackedWeights& weights) { return weights.depth >= kBandDepth; }
+
+  // Calls finish(first row, row count, products) for each band, and returns the first row that is left over.
+  // The bands share out the fetching of the weights from `upcoming` on, if `fetches`.
+  template <int kWidth, class Finish>
+  JITQUANT_INLINE static int multiply(const RowBlock& block, const int8_t* weights, int64_t blockBytes,
+                                      const int8_t*& upcoming, bool fetches, const Finish& finish) {
+    const int64_t depth = block.segments * block.segmentDepth;
+    int row = 0;
+    while (suitsBands(block.count - row, depth)) {
+      const int count = stepCount(block.count - row, kBandRows);
+      const int64_t share = divideUp(kBandDepth * kPanelColumns, divideUp(block.count, kBandRows));
+      const int64_t fetchBytes = fetches ? share : 0;
+      alignas(64) int32_t products[kBandRows * kPanelColumns];
+      multiplyBand<kWidth>(block, row, count, weights, blockBytes, upcoming, fetchBytes, products);
+      upcoming += fetchBytes * (depth / kBandDepth);
+      finish(row, count, products);
+      row += count;
+    }
+    return row;
+  }
+};
 
 }  // namespace jitquant::kernels::JITQUANT_SET::tile

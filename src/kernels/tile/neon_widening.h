@@ -47,15 +47,20 @@ JITQUANT_INLINE void addSteps(I32 (&sums)[kRows][kVectors], const I32 (&rows)[kR
   if constexpr (kStep + 1 < kSteps) addSteps<kSteps, kStep + 1>(sums, rows, weights);
 }
 
-template <int kRows, int kVectors>
-JITQUANT_INLINE void accumulate(const RowBlock& block, int row, const int8_t* weights, int64_t /*blockBytes*/,
-                                const int8_t* upcoming, int64_t fetchStep, I32 (&sums)[kRows][kVectors]) {
-  const auto add = [&](auto steps, auto loadRow, const int8_t* next) __attribute__((always_inline)) {
-    I32 rows[kRows];
-    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = loadRow(r);
-    addSteps<steps>(sums, rows, next);
-  };
-  walkDepth<2, kRows>(block, row, weights, upcoming, fetchStep, add);
-}
+struct Widening : ArmTile<4> {
+  static constexpr const char* kName = "widening";
+
+  template <int kHeight, int kWidth>
+  JITQUANT_INLINE static void accumulate(const RowBlock& block, int row, const int8_t* weights,
+                                         int64_t /*blockBytes*/, const int8_t* upcoming, int64_t fetchStep,
+                                         I32 (&sums)[kHeight][kWidth]) {
+    const auto add = [&](auto steps, auto loadRow, const int8_t* next) __attribute__((always_inline)) {
+      I32 rows[kHeight];
+      JITQUANT_UNROLL for (int r = 0; r < kHeight; ++r) rows[r] = loadRow(r);
+      addSteps<steps>(sums, rows, next);
+    };
+    walkDepth<2, kHeight, kHeight == kRows>(block, row, weights, upcoming, fetchStep, add);
+  }
+};
 
 }  // namespace jitquant::kernels::JITQUANT_SET::tile

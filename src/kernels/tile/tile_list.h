@@ -1,0 +1,50 @@
+// How a weight is given one of its set's tiles, and how a kernel finds that tile again.
+//
+// A tile is a type with the members of Broadcast, which documents them. Two kinds differ, and simd/multiply.h
+// knows each: Pieces, and those that take bands of rows to a matrix unit.
+#pragma once
+
+#include <numeric>
+#include <utility>
+
+#include "kernels/tile_choice.h"
+#include "kernels/vec/vec.h"
+
+namespace jitquant::kernels::JITQUANT_SET::tile {
+
+template <class Tile>
+concept Banded = requires { Tile::kBandRows; };
+
+template <class Tile>
+consteval TileInfo describe(int index = 0) {
+  int rows = Tile::kRows, step = 1;
+  for (int vectors = 1; vectors <= Tile::kVectors; ++vectors) step = std::lcm(step, Tile::tallest(vectors));
+  if constexpr (Banded<Tile>) rows = step = Tile::kBandRows;
+  return {Tile::kName, index, rows, step, kMaxBlockRows / step * step};
+}
+
+// In order of preference. The last must suit any weights.
+template <class... Members>
+class TileList {
+ public:
+  static constexpr bool kHasBands = (Banded<Members> || ...);
+
+  static const TileInfo* choose(const PackedWeights& weights) {
+    return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+      static constexpr TileInfo kInfos[] = {describe<Members>(kIndex)...};
+      const TileInfo* chosen = nullptr;
+      static_cast<void>(((chosen = &kInfos[kIndex], Members::suits(weights)) || ...));
+      return chosen;
+    }(std::make_integer_sequence<int, sizeof...(Members)>());
+  }
+
+  // Calls body<Tile>() for a tile that `choose` returned.
+  template <class Body>
+  JITQUANT_INLINE static void dispatch(const TileInfo* chosen, const Body& body) {
+    const int wanted = chosen->index;
+    int index = 0;
+    ((index++ == wanted ? body.template operator()<Members>() : void()), ...);
+  }
+};
+
+}  // namespace jitquant::kernels::JITQUANT_SET::tile
