@@ -36,6 +36,12 @@ int32_t checkedZeroPoint(const char* op, const char* name, int64_t zeroPoint, at
   return static_cast<int32_t>(zeroPoint);
 }
 
+std::optional<kernels::Activation> findActivation(std::string_view name) {
+  const auto* found = std::ranges::find(kernels::kActivationNames, name);
+  if (found == kernels::kActivationNames.end()) return std::nullopt;
+  return static_cast<kernels::Activation>(found - kernels::kActivationNames.begin());
+}
+
 void checkFinite(const char* op, const char* name, bool finite) {
   TORCH_CHECK_VALUE(finite, "jitquant::", op, ": ", name,
                     " holds NaN or inf, which 8-bit integers cannot represent. Check the model's input.");

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "kernels/epilogue.h"
 
@@ -17,6 +18,8 @@ void checkTensor(const char* op, const char* name, const at::Tensor& tensor,
 float checkedScale(const char* op, const char* name, double scale);
 int32_t checkedZeroPoint(const char* op, const char* name, int64_t zeroPoint,
                          at::ScalarType dtype = at::kByte);
+
+std::optional<kernels::Activation> findActivation(std::string_view name);
 
 // Raises unless `finite`, the verdict of a kernel that quantized the argument.
 void checkFinite(const char* op, const char* name, bool finite);

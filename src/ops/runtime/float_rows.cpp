@@ -60,13 +60,17 @@ FeatureVector::FeatureVector(const char* op, const char* name, const OptionalTen
 }
 
 kernels::Activation parseActivation(const char* op, std::string_view name) {
-  if (name == "none") return kernels::Activation::none;
-  if (name == "relu") return kernels::Activation::relu;
-  if (name == "gelu") return kernels::Activation::gelu;
-  if (name == "gelu_tanh") return kernels::Activation::geluTanh;
-  TORCH_CHECK_VALUE(name == "silu", "jitquant::", op, ": activation is '", name,
-                    "', but must be none, relu, gelu, gelu_tanh or silu");
-  return kernels::Activation::silu;
+  const auto function = findActivation(name);
+  if (function && kernels::suitsFloatOutput(*function)) return *function;
+  std::vector<const char*> names;
+  for (size_t i = 0; i < kernels::kActivationNames.size(); ++i) {
+    const auto known = static_cast<kernels::Activation>(i);
+    if (kernels::suitsFloatOutput(known)) names.push_back(kernels::nameOf(known));
+  }
+  const char* last = names.back();
+  names.pop_back();
+  TORCH_CHECK_VALUE(false, "jitquant::", op, ": activation is '", name, "', but must be ",
+                    c10::Join(", ", names), " or ", last);
 }
 
 LayerOutput::LayerOutput(const char* op, c10::IntArrayRef inputSizes, int64_t features,

@@ -1,5 +1,6 @@
 #include "ops/static/values/activation.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -12,26 +13,14 @@ namespace {
 
 using kernels::Activation;
 
-constexpr std::pair<std::string_view, Activation> kNames[] = {{"none", Activation::none},
-                                                              {"relu", Activation::relu},
-                                                              {"silu", Activation::silu},
-                                                              {"gelu", Activation::gelu},
-                                                              {"gelu_tanh", Activation::geluTanh},
-                                                              {"sigmoid", Activation::sigmoid},
-                                                              {"tanh", Activation::tanh},
-                                                              {"hardsigmoid", Activation::hardsigmoid},
-                                                              {"hardswish", Activation::hardswish},
-                                                              {"mish", Activation::mish},
-                                                              {"elu", Activation::elu},
-                                                              {"leaky_relu", Activation::leakyRelu}};
-
 Activation named(const char* op, std::string_view name) {
-  for (const auto& [known, function] : kNames) {
-    if (known == name) return function;
-  }
-  std::string names;
-  for (const auto& entry : kNames) names.append(" ").append(entry.first);
-  TORCH_CHECK_VALUE(false, "jitquant::", op, ": activation is '", name, "', but must be one of:", names);
+  if (const auto function = findActivation(name)) return *function;
+  // The message follows the manual, which has silu ahead of gelu.
+  auto names = kernels::kActivationNames;
+  auto* silu = names.begin() + static_cast<int>(Activation::silu);
+  std::rotate(names.begin() + static_cast<int>(Activation::gelu), silu, silu + 1);
+  TORCH_CHECK_VALUE(false, "jitquant::", op, ": activation is '", name,
+                    "', but must be one of: ", c10::Join(" ", names));
 }
 
 }  // namespace
