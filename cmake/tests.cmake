@@ -1,7 +1,10 @@
 find_package(GTest REQUIRED)
 
 function(add_suite name library)
-  file(GLOB sources CONFIGURE_DEPENDS tests/${name}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS tests/${name}/*.cpp)
+  # That folder is a project of its own.
+  file(GLOB arm_sources tests/kernels/arm/*.cpp)
+  list(REMOVE_ITEM sources ${arm_sources})
   add_executable(test_${name} ${sources})
   target_include_directories(test_${name} PRIVATE tests)
   target_link_libraries(test_${name} PRIVATE ${library} GTest::gtest_main)
@@ -9,6 +12,12 @@ function(add_suite name library)
 endfunction()
 
 add_suite(kernels jitquant_kernels)
+if(JITQUANT_BUILD_RUNTIME)
+  # The shared runtime hides the plans.
+  add_suite(ops jitquant_runtime_static)
+  target_compile_options(test_ops PRIVATE -O0 ${openmp})
+  set_target_properties(test_ops PROPERTIES CXX_VISIBILITY_PRESET hidden UNITY_BUILD ${JITQUANT_UNITY_BUILD})
+endif()
 if(JITQUANT_BUILD_PASSES)
   add_suite(passes jitquant_passes)
   target_compile_options(test_passes PRIVATE -O0)

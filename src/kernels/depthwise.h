@@ -36,8 +36,21 @@ struct DepthwiseWeights : ColumnParameters {
 template <Isa>
 void convolveDepthwise(const ConvArgs& args, const DepthwiseWeights& weights);
 
+// The weights of a sliding window: its taps go column by column, each padded to whole groups.
+struct SlidingLayout {
+  int64_t channels = 0;
+  int64_t size = 3;
+
+  DepthwiseLayout padded() const { return {channels, size * roundUp(size, 4)}; }
+  int64_t columnLength() const { return size * size; }
+  int64_t bytes() const { return padded().bytes(); }
+  int64_t index(int64_t channel, int64_t tap) const {
+    return padded().index(channel, tap % size * roundUp(size, 4) + tap / size);
+  }
+};
+
 // A square window that slides along the rows of unpadded images, so that each column of the input is
-// interleaved once. Taps go column by column, each padded to whole groups. Weight zero points must be zero.
+// interleaved once. Weights are in a SlidingLayout, and their zero points must be zero.
 struct SlidingDepthwiseArgs {
   struct Axis {
     int64_t input = 0;

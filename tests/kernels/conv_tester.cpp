@@ -159,11 +159,10 @@ void ConvTester::testNarrowGroups(Isa isa) const {
 
 void ConvTester::testSliding(Isa isa) const {
   Layer layer(*this, 1, 0);
-  const DepthwiseLayout layout{outputs, kernel * roundUp(kernel, 4)};
+  const SlidingLayout layout{outputs, kernel};
   const GuardedBuffer<int8_t> packed(layout.bytes());
   for (int64_t c = 0; c < outputs; ++c) {
-    for (int64_t tap = 0; tap < kernel * kernel; ++tap)
-      packed[layout.index(c, tap % kernel * roundUp(kernel, 4) + tap / kernel)] = layer.column(c)[tap];
+    for (int64_t tap = 0; tap < kernel * kernel; ++tap) packed[layout.index(c, tap)] = layer.column(c)[tap];
   }
   layer.check(1, skippedPixels * width, [&](const ConvArgs& args) {
     const SlidingDepthwiseArgs sliding{layer.input(),
@@ -175,7 +174,7 @@ void ConvTester::testSliding(Isa isa) const {
                                        batch * height,
                                        args.epilogue,
                                        kernel};
-    JITQUANT_DISPATCH(isa, slideDepthwise)(sliding, {layer.parameters(), packed.data(), layout});
+    JITQUANT_DISPATCH(isa, slideDepthwise)(sliding, {layer.parameters(), packed.data(), layout.padded()});
   });
 }
 

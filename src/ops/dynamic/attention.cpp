@@ -1,4 +1,4 @@
-#include "kernels/attention.h"
+#include "ops/dynamic/attention.h"
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
@@ -39,25 +39,23 @@ bool int8Pays(int64_t queries, int64_t keys, int64_t features) {
 }
 
 // aten's fused kernel lays its output out like the query. Its general path gives a contiguous one.
-at::Tensor allocateLikeAten(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                            const OptionalTensor& mask) {
+TensorSpec outputLikeAten(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                          const OptionalTensor& mask) {
   const bool fused = query.dim() == 4 && query.size(-1) == value.size(-1) && query.stride(-1) == 1 &&
                      key.stride(-1) == 1 && value.stride(-1) == 1 && (!mask || mask->dim() != 3);
   if (fused) {
-    if (query.is_non_overlapping_and_dense()) return emptyStrided(query.sizes(), query.strides(), at::kFloat);
-    at::Tensor output =
-        emptyStrided(query.sizes(), at::infer_dense_strides(query.sizes(), query.strides()), at::kFloat);
-    if (output.stride(-1) == 1) return output;
+    if (query.is_non_overlapping_and_dense()) return TensorSpec::of(query);
+    const std::vector<int64_t> strides = at::infer_dense_strides(query.sizes(), query.strides());
+    if (strides.back() == 1)
+      return {at::DimVector(query.sizes()), at::DimVector(at::IntArrayRef(strides)), at::kFloat};
   }
-  return emptyRows(query.sizes(), value.size(-1));
+  return floatRows(query.sizes(), value.size(-1));
 }
 
-// A tensor seen as [batch, head, row, column], with adjacent columns. Missing dimensions broadcast.
-class Heads {
+// An argument with `columns` adjacent columns. It is copied if it lacks them, but not along what it repeats.
+class HeadsArgument {
  public:
-  Heads() = default;
-
-  Heads(const at::Tensor& source, int64_t columns) : tensor_(source) {
+  HeadsArgument(const at::Tensor& source, int64_t columns) : tensor_(source) {
     if (source.size(-1) != columns || (columns > 1 && source.stride(-1) != 1)) {
       at::DimVector sizes(source.sizes());
       for (int64_t d = 0; d < source.dim(); ++d) sizes[d] = source.stride(d) == 0 ? 1 : sizes[d];
@@ -65,20 +63,12 @@ class Heads {
       sizes.back() = columns;
       tensor_ = distinct.expand(sizes).contiguous();
     }
-    for (int64_t d = -tensor_.dim(); d < -1; ++d)
-      strides_[4 + d] = tensor_.size(d) == 1 ? 0 : tensor_.stride(d);
-    data_ = const_cast<void*>(tensor_.const_data_ptr());
   }
 
-  template <class T>
-  kernels::StridedRows<T> rows(int64_t batch, int64_t head) const {
-    return {static_cast<T*>(data_) + batch * strides_[0] + head * strides_[1], strides_[2]};
-  }
+  Heads heads() const { return {tensor_.const_data_ptr(), tensor_.sizes(), tensor_.strides()}; }
 
  private:
   at::Tensor tensor_;
-  void* data_ = nullptr;
-  std::array<int64_t, 3> strides_{};
 };
 
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -86,53 +76,69 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
   if (!kernelApplies(query, key, value, mask))
     return at::scaled_dot_product_attention(query, key, value, mask, 0, causal, scale);
 
-  at::Tensor output = allocateLikeAten(query, key, value, mask);
-  const int64_t queries = query.size(-2), keys = key.size(-2);
-  const int64_t keyFeatures = key.size(-1), valueFeatures = value.size(-1);
-  const int64_t batches = query.dim() == 4 ? query.size(0) : 1, heads = query.dim() > 2 ? query.size(-3) : 1;
-  const Heads q(query, keyFeatures), k(key, keyFeatures), v(value, valueFeatures), out(output, valueFeatures);
-  const Heads added = mask && mask->scalar_type() == at::kFloat ? Heads(*mask, keys) : Heads();
-  const Heads keep = mask && mask->scalar_type() == at::kBool ? Heads(*mask, keys) : Heads();
+  const int64_t keys = key.size(-2), keyFeatures = key.size(-1);
+  const AttentionPlan plan(outputLikeAten(query, key, value, mask), keys, keyFeatures, causal, allowInt8);
+  const HeadsArgument q(query, keyFeatures), k(key, keyFeatures), v(value, value.size(-1));
   const auto factor = static_cast<float>(scale.value_or(1 / std::sqrt(static_cast<double>(keyFeatures))));
-
-  const kernels::Isa isa = activeIsa();
-  const bool int8 = allowInt8 && int8Pays(queries, keys, keyFeatures);
-  const auto attend =
-      int8 ? JITQUANT_DISPATCH(isa, kernels::attendInt8) : JITQUANT_DISPATCH(isa, kernels::attend);
-  const auto scratchFloats = int8 ? JITQUANT_DISPATCH(isa, kernels::attentionInt8ScratchFloats)
-                                  : JITQUANT_DISPATCH(isa, kernels::attentionScratchFloats);
-  const int64_t blocks = kernels::divideUp(queries, kernels::kQueryBlock);
-  const int64_t blockWork = std::min(queries, kernels::kQueryBlock) * keys * (keyFeatures + valueFeatures);
-  parallelRanges(batches * heads * blocks, blockWork * kElementCost, 1, [&](Range range) {
-    const auto [begin, end] = range;
-    for (int64_t index = begin / blocks; index * blocks < end; ++index) {
-      const int64_t b = index / heads, h = index % heads;
-      const int64_t next = std::min(index + 1, batches * heads - 1);
-      const auto upcoming = [&](const Heads& x) {
-        return x.rows<const float>(next / heads, next % heads).data;
-      };
-      const kernels::AttentionHead head{.query = q.rows<const float>(b, h),
-                                        .key = k.rows<const float>(b, h),
-                                        .value = v.rows<const float>(b, h),
-                                        .output = out.rows<float>(b, h),
-                                        .addedMask = added.rows<const float>(b, h),
-                                        .keepMask = keep.rows<const uint8_t>(b, h),
-                                        .keys = keys,
-                                        .keyFeatures = keyFeatures,
-                                        .valueFeatures = valueFeatures,
-                                        .scale = factor,
-                                        .causal = causal,
-                                        .upcoming = {upcoming(q), upcoming(k), upcoming(v)}};
-      const Scratch<float> scratch(scratchFloats(head));
-      const int64_t first = std::max<int64_t>(begin - index * blocks, 0) * kernels::kQueryBlock;
-      const int64_t last = std::min((end - index * blocks) * kernels::kQueryBlock, queries);
-      attend(head, first, last, scratch.data());
-    }
-  });
-  return output;
+  AttentionPlan::Operands operands{q.heads(), k.heads(), v.heads(), {}, {}, factor};
+  if (!mask) return execute(plan, operands);
+  const HeadsArgument masks(*mask, keys);
+  (mask->scalar_type() == at::kFloat ? operands.addedMask : operands.keepMask) = masks.heads();
+  return execute(plan, operands);
 }
 
 }  // namespace
+
+AttentionPlan::AttentionPlan(TensorSpec output, int64_t keys, int64_t keyFeatures, bool causal,
+                             bool allowInt8)
+    : Plan(std::move(output)),
+      batches_(output_.sizes.size() == 4 ? output_.sizes[0] : 1),
+      heads_(output_.sizes.size() > 2 ? output_.sizes.end()[-3] : 1),
+      queries_(output_.sizes.end()[-2]),
+      keys_(keys),
+      keyFeatures_(keyFeatures),
+      causal_(causal),
+      int8_(allowInt8 && int8Pays(queries_, keys, keyFeatures)) {
+  const int64_t blockWork =
+      std::min(queries_, kernels::kQueryBlock) * keys * (keyFeatures + output_.sizes.back());
+  work_ = Work::ofRows(batches_ * heads_ * kernels::divideUp(queries_, kernels::kQueryBlock),
+                       blockWork * kElementCost);
+}
+
+void AttentionPlan::run(const Operands& operands, void* output, Part part) const {
+  const auto& [q, k, v, added, keep, scale] = operands;
+  const Heads out(output, output_.sizes, output_.strides);
+  const kernels::Isa isa = activeIsa();
+  const auto attend =
+      int8_ ? JITQUANT_DISPATCH(isa, kernels::attendInt8) : JITQUANT_DISPATCH(isa, kernels::attend);
+  const auto scratchFloats = int8_ ? JITQUANT_DISPATCH(isa, kernels::attentionInt8ScratchFloats)
+                                   : JITQUANT_DISPATCH(isa, kernels::attentionScratchFloats);
+  const int64_t blocks = kernels::divideUp(queries_, kernels::kQueryBlock);
+  const auto [begin, end] = part.rows;
+  for (int64_t index = begin / blocks; index * blocks < end; ++index) {
+    const int64_t b = index / heads_, h = index % heads_;
+    const int64_t next = std::min(index + 1, batches_ * heads_ - 1);
+    const auto upcoming = [&](const Heads& x) {
+      return x.rows<const float>(next / heads_, next % heads_).data;
+    };
+    const kernels::AttentionHead head{.query = q.rows<const float>(b, h),
+                                      .key = k.rows<const float>(b, h),
+                                      .value = v.rows<const float>(b, h),
+                                      .output = out.rows<float>(b, h),
+                                      .addedMask = added.rows<const float>(b, h),
+                                      .keepMask = keep.rows<const uint8_t>(b, h),
+                                      .keys = keys_,
+                                      .keyFeatures = keyFeatures_,
+                                      .valueFeatures = output_.sizes.back(),
+                                      .scale = scale,
+                                      .causal = causal_,
+                                      .upcoming = {upcoming(q), upcoming(k), upcoming(v)}};
+    const Scratch<float> scratch(scratchFloats(head));
+    const int64_t first = std::max<int64_t>(begin - index * blocks, 0) * kernels::kQueryBlock;
+    const int64_t last = std::min((end - index * blocks) * kernels::kQueryBlock, queries_);
+    attend(head, first, last, scratch.data());
+  }
+}
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
   m.def(

@@ -1,9 +1,12 @@
-// Lookups in quantized tables, and in the weights of linear layers that are tied to a table.
+#include "ops/dynamic/embedding.h"
+
 #include <torch/library.h>
 
-#include "ops/dynamic/linear_dynamic.h"
+#include <numeric>
+
+#include "kernels/quantize_rows.h"
 #include "ops/runtime/active_isa.h"
-#include "ops/weights/packed_embedding.h"
+#include "ops/weights/packed_linear.h"
 #include "ops/weights/packed_linear_fp16.h"
 
 namespace jitquant::ops {
@@ -11,9 +14,6 @@ namespace {
 
 using Table = c10::intrusive_ptr<PackedEmbedding>;
 using kernels::RowMerge;
-
-// The values of aten::embedding_bag's `mode`.
-constexpr int64_t kSum = 0, kMean = 1, kMax = 2;
 
 // A tensor of int32 or int64, flattened.
 class Integers {
@@ -41,17 +41,10 @@ Integers checkedIndices(const at::Tensor& source, int64_t rows) {
 }
 
 // `readRow(index, output)` writes one row of the table.
-template <class ReadRow>
-at::Tensor lookUp(const at::Tensor& source, int64_t rows, int64_t features, ReadRow readRow) {
+at::Tensor lookUp(const at::Tensor& source, int64_t rows, int64_t features,
+                  c10::function_ref<void(int64_t, float*)> readRow) {
   const Integers indices = checkedIndices(source, rows);
-  at::DimVector sizes(source.sizes());
-  sizes.push_back(features);
-  at::Tensor output = emptyActivation(sizes, at::kFloat);
-  float* target = output.mutable_data_ptr<float>();
-  parallelRows(indices.size(), features, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) readRow(indices.values[i], target + i * features);
-  });
-  return output;
+  return execute(LookupPlan(source.sizes(), features), {indices.values.data(), readRow});
 }
 
 at::Tensor embedding(const Table& table, const at::Tensor& indices) {
@@ -70,7 +63,7 @@ at::Tensor embeddingTied(const c10::intrusive_ptr<PackedLinear>& weight, const a
                          bool rotate) {
   const auto rotateRow = JITQUANT_DISPATCH(activeIsa(), kernels::rotateRow);
   return lookUp(indices, weight->outFeatures(), weight->inFeatures(), [&](int64_t index, float* output) {
-    readWeightRow(*weight, index, output);
+    weight->readRow(index, output);
     if (rotate) rotateRow(output, weight->inFeatures(), output);
   });
 }
@@ -95,10 +88,11 @@ std::vector<int64_t> bagBounds(const at::Tensor& offsets, int64_t indices, bool 
 at::Tensor embeddingBag(const Table& table, const at::Tensor& source, const at::Tensor& offsets, int64_t mode,
                         const OptionalTensor& sampleWeights, bool includeLast,
                         std::optional<int64_t> padding) {
-  const int64_t rows = table->rows(), features = table->features();
-  TORCH_CHECK_VALUE(mode >= kSum && mode <= kMax, "jitquant::embedding_bag: mode is ", mode,
-                    ", but must be 0 (sum), 1 (mean) or 2 (max)");
-  TORCH_CHECK_VALUE(!sampleWeights || mode == kSum,
+  const int64_t rows = table->rows();
+  TORCH_CHECK_VALUE(mode >= 0 && mode <= static_cast<int64_t>(BagPlan::Mode::max),
+                    "jitquant::embedding_bag: mode is ", mode, ", but must be 0 (sum), 1 (mean) or 2 (max)");
+  const auto reduction = static_cast<BagPlan::Mode>(mode);
+  TORCH_CHECK_VALUE(!sampleWeights || reduction == BagPlan::Mode::sum,
                     "jitquant::embedding_bag: per_sample_weights need mode 0 (sum)");
   TORCH_CHECK_VALUE(!padding || (*padding >= -rows && *padding < rows),
                     "jitquant::embedding_bag: padding_idx is ", *padding, ", but the embedding has ", rows,
@@ -110,41 +104,67 @@ at::Tensor embeddingBag(const Table& table, const at::Tensor& source, const at::
                               sampleWeights ? sampleWeights->flatten() : sampleWeights, indices.size());
   const std::vector<int64_t> bounds = bagBounds(offsets, indices.size(), includeLast);
   const int64_t bags = std::ssize(bounds) - 1, skipped = padding ? (*padding + rows) % rows : -1;
+  return execute(BagPlan(*table, bags, indices.size(), reduction, skipped),
+                 {indices.values.data(), bounds.data(), weights.data()});
+}
 
-  at::Tensor output = emptyActivation({bags, features}, at::kFloat);
-  const float* factors = weights.data();
-  const auto merge = JITQUANT_DISPATCH(activeIsa(), kernels::mergeEmbeddingRow);
-  const RowMerge laterRows = mode == kMax ? RowMerge::max : RowMerge::add;
-  const auto reduceBag = [&](int64_t bag, float* target) {
-    constexpr int64_t kLookAhead = 8;
-    int64_t merged = 0;
-    for (int64_t i = bounds[bag]; i < bounds[bag + 1]; ++i) {
-      if (i + kLookAhead < bounds.back()) table->prefetch(indices.values[i + kLookAhead]);
-      if (indices.values[i] == skipped) continue;
-      kernels::EmbeddingRow row = table->row(indices.values[i]);
-      if (factors) row.scale *= factors[i], row.offset *= factors[i];
-      merge(row, merged++ == 0 ? RowMerge::assign : laterRows, target);
-    }
-    if (merged == 0) std::fill_n(target, features, 0.F);
-    if (mode != kMean || merged < 2) return;
-    const float share = 1.F / static_cast<float>(merged);
-    for (int64_t i = 0; i < features; ++i) target[i] *= share;
-  };
-  float* target = output.mutable_data_ptr<float>();
-  parallelRows(bags, features * (1 + indices.size() / (bags + 1)), [&](int64_t begin, int64_t end) {
-    for (int64_t bag = begin; bag < end; ++bag) reduceBag(bag, target + bag * features);
-  });
-  return output;
+TensorSpec lookupOutput(at::IntArrayRef indexSizes, int64_t features) {
+  at::DimVector sizes;
+  for (const int64_t size : indexSizes) sizes.push_back(size);
+  sizes.push_back(features);
+  return TensorSpec::contiguous(sizes, at::kFloat);
 }
 
 }  // namespace
+
+LookupPlan::LookupPlan(at::IntArrayRef indexSizes, int64_t features)
+    : Plan(lookupOutput(indexSizes, features)) {
+  work_ = rowWork(rowCount(output_.sizes), features);
+}
+
+void LookupPlan::run(const Operands& operands, void* output, Part part) const {
+  const int64_t features = output_.sizes.back();
+  for (int64_t i = part.rows.begin; i < part.rows.end; ++i)
+    operands.readRow(operands.indices[i], static_cast<float*>(output) + i * features);
+}
+
+BagPlan::BagPlan(const PackedEmbedding& table, int64_t bags, int64_t indices, Mode mode, int64_t skipped)
+    : Plan(TensorSpec::contiguous({bags, table.features()}, at::kFloat)),
+      table_(&table),
+      mode_(mode),
+      skipped_(skipped) {
+  work_ = rowWork(bags, table.features() * (1 + indices / (bags + 1)));
+}
+
+void BagPlan::run(const Operands& operands, void* output, Part part) const {
+  for (int64_t bag = part.rows.begin; bag < part.rows.end; ++bag)
+    reduce(operands, bag, static_cast<float*>(output) + bag * table_->features());
+}
+
+void BagPlan::reduce(const Operands& operands, int64_t bag, float* target) const {
+  const auto [indices, bounds, factors] = operands;
+  const int64_t features = table_->features(), end = bounds[output_.sizes[0]];
+  const auto merge = JITQUANT_DISPATCH(activeIsa(), kernels::mergeEmbeddingRow);
+  const RowMerge laterRows = mode_ == Mode::max ? RowMerge::max : RowMerge::add;
+  constexpr int64_t kLookAhead = 8;
+  int64_t merged = 0;
+  for (int64_t i = bounds[bag]; i < bounds[bag + 1]; ++i) {
+    if (i + kLookAhead < end) table_->prefetch(indices[i + kLookAhead]);
+    if (indices[i] == skipped_) continue;
+    kernels::EmbeddingRow row = table_->row(indices[i]);
+    if (factors) row.scale *= factors[i], row.offset *= factors[i];
+    merge(row, merged++ == 0 ? RowMerge::assign : laterRows, target);
+  }
+  if (merged == 0) std::fill_n(target, features, 0.F);
+  if (mode_ != Mode::mean || merged < 2) return;
+  const float share = 1.F / static_cast<float>(merged);
+  for (int64_t i = 0; i < features; ++i) target[i] *= share;
+}
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
   registerPackedEmbedding();
   registerPackedLinear();
   registerPackedLinearFp16();
-  m.def("embedding_prepack(Tensor weight, int bits=8) -> " JITQUANT_PACKED_EMBEDDING,
-        PackedEmbedding::quantize);
   m.def("embedding_unpack(" JITQUANT_PACKED_EMBEDDING " packed) -> Tensor", embeddingUnpack);
   m.def("embedding(" JITQUANT_PACKED_EMBEDDING " weight, Tensor indices) -> Tensor", embedding);
   m.def("embedding_bag(" JITQUANT_PACKED_EMBEDDING

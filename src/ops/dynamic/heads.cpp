@@ -4,7 +4,7 @@
 #include <ATen/TensorUtils.h>
 #include <torch/library.h>
 
-#include "ops/runtime/float_rows.h"
+#include "ops/runtime/arguments.h"
 
 namespace jitquant::ops {
 namespace {

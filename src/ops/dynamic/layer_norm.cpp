@@ -1,42 +1,43 @@
-// Layer norm, with the sum before it and the quantizer of the dynamic layer after it.
-#include "kernels/layer_norm.h"
+#include "ops/dynamic/layer_norm.h"
 
 #include <torch/library.h>
 
-#include "ops/dynamic/quantize_rows.h"
+#include "kernels/layer_norm.h"
 #include "ops/runtime/active_isa.h"
 
 namespace jitquant::ops {
+
+void LayerNormPlan::run(const Operands& operands, void* output, Part part) const {
+  // A few rows at a time, so that they are quantized while in cache.
+  constexpr int64_t kRowsAtOnce = 8;
+  const auto normalize = JITQUANT_DISPATCH(activeIsa(), kernels::layerNormRow);
+  const kernels::LayerNorm norm{features_, operands.weight, operands.bias, operands.epsilon};
+  auto* target = static_cast<float*>(output);
+  for (int64_t first = part.rows.begin; first < part.rows.end; first += kRowsAtOnce) {
+    const int64_t last = std::min(part.rows.end, first + kRowsAtOnce);
+    for (int64_t r = first; r < last; ++r)
+      normalize(operands.x[r], operands.residual[r], norm, target + r * features_);
+    if (!operands.quantized.params) continue;
+    quantizeRows({target + first * features_, features_}, last - first, features_, operands.transform,
+                 operands.quantized.from(first));
+  }
+}
+
 namespace {
 
-// The checked arguments of a layer norm, and its output.
-class Normalization {
+class LayerNormArguments {
  public:
-  Normalization(const at::Tensor& x, const OptionalTensor& residual, const OptionalTensor& weight,
-                const OptionalTensor& bias, double epsilon)
+  LayerNormArguments(const at::Tensor& x, const OptionalTensor& residual, const OptionalTensor& weight,
+                     const OptionalTensor& bias)
       : residual_(addsInKernel(x, residual)),
         input_(kOp, "x", residual && !residual_ ? x.add(*residual) : x),
         weight_(kOp, "weight", weight, input_.features),
-        bias_(kOp, "bias", bias, input_.features),
-        norm_{input_.features, weight_.data(), bias_.data(), static_cast<float>(epsilon)},
-        output_(emptyActivation(input_.tensor.sizes(), at::kFloat)) {}
+        bias_(kOp, "bias", bias, input_.features) {}
 
-  const at::Tensor& output() const { return output_; }
-
-  // Calls consume(first row, row count, normalized rows) for a few rows at a time, while they are in cache.
-  template <class Consume>
-  void run(Consume consume) const {
-    constexpr int64_t kRowsAtOnce = 8;
-    const auto normalize = JITQUANT_DISPATCH(activeIsa(), kernels::layerNormRow);
-    float* target = output_.mutable_data_ptr<float>();
-    parallelRows(input_.count, norm_.features, [&](int64_t begin, int64_t end) {
-      for (int64_t first = begin; first < end; first += kRowsAtOnce) {
-        const int64_t last = std::min(end, first + kRowsAtOnce);
-        for (int64_t r = first; r < last; ++r)
-          normalize(input_[r], residual_ ? (*residual_)[r] : nullptr, norm_, target + r * norm_.features);
-        consume(first, last - first, target + first * norm_.features);
-      }
-    });
+  at::IntArrayRef sizes() const { return input_.tensor.sizes(); }
+  LayerNormPlan::Operands operands(double epsilon) const {
+    return {input_, residual_ ? RowPointer(*residual_) : RowPointer(), weight_.data(), bias_.data(),
+            static_cast<float>(epsilon)};
   }
 
  private:
@@ -51,15 +52,12 @@ class Normalization {
   std::optional<FloatRows> residual_;
   FloatRows input_;
   FeatureVector weight_, bias_;
-  kernels::LayerNorm norm_;
-  at::Tensor output_;
 };
 
 at::Tensor layerNorm(const at::Tensor& x, const OptionalTensor& residual, const OptionalTensor& weight,
                      const OptionalTensor& bias, double epsilon) {
-  const Normalization norm(x, residual, weight, bias, epsilon);
-  norm.run([](int64_t, int64_t, const float*) {});
-  return norm.output();
+  const LayerNormArguments arguments(x, residual, weight, bias);
+  return execute(LayerNormPlan(arguments.sizes()), arguments.operands(epsilon));
 }
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> layerNormQuantize(const at::Tensor& x,
@@ -68,13 +66,13 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> layerNormQuantize(const at::Tenso
                                                                  const OptionalTensor& bias, double epsilon,
                                                                  bool rotate, const OptionalTensor& shift,
                                                                  const OptionalTensor& gain) {
-  const Normalization norm(x, residual, weight, bias, epsilon);
-  const QuantizedTensor quantized(norm.output().sizes());
-  const RowQuantizer quantizer("layer_norm_quantize", quantized.features, rotate, shift, gain);
-  norm.run([&](int64_t first, int64_t count, const float* rows) {
-    quantizer.quantize(rows, quantized.features, count, quantized.rows.from(first));
-  });
-  return {norm.output(), quantized.levels, quantized.params};
+  const LayerNormArguments arguments(x, residual, weight, bias);
+  const RowTransformArguments rounding("layer_norm_quantize", arguments.sizes().back(), rotate, shift, gain);
+  const QuantizedTensor quantized(arguments.sizes());
+  LayerNormPlan::Operands operands = arguments.operands(epsilon);
+  operands.quantized = quantized.rows;
+  operands.transform = rounding.transform();
+  return {execute(LayerNormPlan(arguments.sizes()), operands), quantized.levels, quantized.params};
 }
 
 }  // namespace

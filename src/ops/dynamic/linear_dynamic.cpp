@@ -1,4 +1,3 @@
-// Linear layers with int8 weights, whose inputs are quantized row by row at run time.
 #include "ops/dynamic/linear_dynamic.h"
 
 #include <torch/library.h>
@@ -17,32 +16,21 @@ using Packed = c10::intrusive_ptr<PackedLinear>;
 // The bytes of input that stay in a core's cache while panels of weights pass by.
 constexpr int64_t kPieceBytes = 384 << 10;
 
-// Calls body(rows, columns) in parallel, for pieces of the output whose input stays in cache.
-template <class Body>
-void forEachOutputPiece(int64_t count, const PackedLinear& weight, const Body& body) {
-  const int64_t features = weight.inFeatures();
-  parallelMultiply(count, weight.outFeatures(), features, features, [&](Range rows, Range columns) {
-    forEachRowPiece(rows, kPieceBytes / features, weight.tile().rows,
-                    [&](Range piece) { body(piece, columns); });
-  });
+// Writes the product of `count` contiguous rows to the first rows of the output.
+void multiplyDenseRows(const QuantizedRows& input, int64_t count, const PackedLinear& weight,
+                       const kernels::FloatOutput& output, Range columns) {
+  const kernels::OutputBlock block{0, count, columns.begin, columns.end};
+  if (input.stride % kernels::kDepthStep == 0) return multiplyRows(input, weight, output, block);
+  const Scratch<uint8_t> padded(count * input.stride + kernels::kDepthStep);
+  std::memcpy(padded.data(), input.levels, count * input.stride);
+  multiplyRows({padded.data(), input.stride, input.params}, weight, output, block);
 }
 
-// Writes the product of `rows` of the input to the first rows of the output.
-void multiplyTensorRows(const QuantizedTensor& input, Range rows, const PackedLinear& weight,
-                        const kernels::FloatOutput& output, Range columns) {
-  const QuantizedRows source = input.rows.from(rows.begin);
-  const kernels::OutputBlock block{0, rows.size(), columns.begin, columns.end};
-  if (input.features % kernels::kDepthStep == 0) return multiplyRows(source, weight, output, block);
-  const Scratch<uint8_t> padded(rows.size() * input.features + kernels::kDepthStep);
-  std::memcpy(padded.data(), source.levels, rows.size() * input.features);
-  multiplyRows({padded.data(), source.stride, source.params}, weight, output, block);
-}
-
-// Likewise for `count` float rows.
-void quantizeAndMultiply(const float* input, int64_t stride, int64_t count, const RowQuantizer& quantizer,
+// Likewise for float rows.
+void quantizeAndMultiply(RowPointer input, int64_t count, const kernels::RowTransform& transform,
                          const PackedLinear& weight, const kernels::FloatOutput& output, Range columns) {
   const ScratchRows quantized(count, weight.inFeatures());
-  quantizer.quantize(input, stride, count, quantized.rows());
+  quantizeRows(input, count, weight.inFeatures(), transform, quantized.rows());
   multiplyRows(quantized.rows(), weight, output, {0, count, columns.begin, columns.end});
 }
 
@@ -51,27 +39,21 @@ at::Tensor linearRows(const at::Tensor& q, const at::Tensor& rowParams, const Pa
   const char* op = "linear_rows";
   const QuantizedTensor input(op, q, rowParams);
   checkFeatures(op, "q", input.features, weight->inFeatures());
-  const LayerOutput output(op, q.sizes(), weight->outFeatures(), activation, residual);
-  forEachOutputPiece(input.count, *weight, [&](Range rows, Range columns) {
-    multiplyTensorRows(input, rows, *weight, output.from(rows.begin), columns);
-  });
-  return output.finish();
+  const RowLinearPlan plan(*weight, q.sizes());
+  const FloatEpilogueArguments ending(op, plan.output(), activation, residual);
+  return ending.finish(execute(plan, {input.rows, ending.epilogue()}));
 }
 
-// Threads that share rows each quantize them, which is quicker than waiting for one another.
 at::Tensor linearDynamic(const at::Tensor& x, const Packed& weight, bool rotate, const OptionalTensor& shift,
                          const OptionalTensor& gain, std::string_view activation,
                          const OptionalTensor& residual) {
   const char* op = "linear_dynamic";
   const FloatRows input(op, "x", x);
   checkFeatures(op, "x", input.features, weight->inFeatures());
-  const RowQuantizer quantizer(op, input.features, rotate, shift, gain);
-  const LayerOutput output(op, x.sizes(), weight->outFeatures(), activation, residual);
-  forEachOutputPiece(input.count, *weight, [&](Range rows, Range columns) {
-    quantizeAndMultiply(input[rows.begin], input.stride, rows.size(), quantizer, *weight,
-                        output.from(rows.begin), columns);
-  });
-  return output.finish();
+  const RowTransformArguments rounding(op, input.features, rotate, shift, gain);
+  const DynamicLinearPlan plan(*weight, x.sizes());
+  const FloatEpilogueArguments ending(op, plan.output(), activation, residual);
+  return ending.finish(execute(plan, {input, rounding.transform(), ending.epilogue()}));
 }
 
 at::Tensor feedForward(const at::Tensor& q, const at::Tensor& rowParams, const Packed& up,
@@ -88,19 +70,11 @@ at::Tensor feedForward(const at::Tensor& q, const at::Tensor& rowParams, const P
     return linearDynamic(linearRows(q, rowParams, up, activation, {}), down, rotate, shift, gain, "none",
                          residual);
   }
-  const RowQuantizer quantizer(op, width, rotate, shift, gain);
+  const RowTransformArguments rounding(op, width, rotate, shift, gain);
   const kernels::Activation function = parseActivation(op, activation);
-  const LayerOutput output(op, q.sizes(), down->outFeatures(), "none", residual);
-  parallelRanges(input.count, width * (input.features + down->outFeatures()), 1, [&](Range rows) {
-    forEachRowPiece(rows, kPieceBytes / (4 * width), std::lcm(up->tile().rows, down->tile().rows),
-                    [&](Range piece) {
-                      const Scratch<float> hidden(piece.size() * width);
-                      multiplyTensorRows(input, piece, *up, {hidden.data(), width, function}, {0, width});
-                      quantizeAndMultiply(hidden.data(), width, piece.size(), quantizer, *down,
-                                          output.from(piece.begin), {0, down->outFeatures()});
-                    });
-  });
-  return output.finish();
+  const FeedForwardPlan plan(*up, *down, q.sizes());
+  const FloatEpilogueArguments ending(op, plan.output(), "none", residual);
+  return ending.finish(execute(plan, {input.rows, function, rounding.transform(), ending.epilogue()}));
 }
 
 }  // namespace
@@ -110,15 +84,34 @@ void multiplyRows(const QuantizedRows& input, const PackedLinear& weight, const 
   JITQUANT_DISPATCH(activeIsa(), kernels::linearRows)(input, weight.matrix(), output, block);
 }
 
-void readWeightRow(const PackedLinear& weight, int64_t row, float* output) {
-  const kernels::PackedMatrix matrix = weight.matrix();
-  const int64_t features = weight.inFeatures();
-  const Scratch<int8_t> line(matrix.depth), levels(features);
-  kernels::unpackColumn({.channels = features}, matrix.weights, row, line.data(), levels.data());
-  const int32_t zeroPoint = matrix.zeroPoints ? matrix.zeroPoints[row] : 0;
-  for (int64_t i = 0; i < features; ++i) {
-    output[i] = static_cast<float>(levels.data()[i] - zeroPoint) * matrix.scales[row];
-  }
+void RowLinearPlan::run(const Operands& operands, void* output, Part part) const {
+  forEachRowPiece(part.rows, kPieceBytes / weight_->inFeatures(), weight_->tile().rows, [&](Range piece) {
+    multiplyDenseRows(operands.q.from(piece.begin), piece.size(), *weight_,
+                      outputFrom(piece.begin, output, operands.epilogue), part.columns);
+  });
+}
+
+void DynamicLinearPlan::run(const Operands& operands, void* output, Part part) const {
+  forEachRowPiece(part.rows, kPieceBytes / weight_->inFeatures(), weight_->tile().rows, [&](Range piece) {
+    quantizeAndMultiply(operands.x.from(piece.begin), piece.size(), operands.transform, *weight_,
+                        outputFrom(piece.begin, output, operands.epilogue), part.columns);
+  });
+}
+
+FeedForwardPlan::FeedForwardPlan(const PackedLinear& up, const PackedLinear& down, at::IntArrayRef inputSizes)
+    : FloatLayerPlan(inputSizes, down.outFeatures(), down.inFeatures()), up_(&up), down_(&down) {
+  work_ = Work::ofRows(rowCount(inputSizes), up.outFeatures() * (up.inFeatures() + down.outFeatures()));
+}
+
+void FeedForwardPlan::run(const Operands& operands, void* output, Part part) const {
+  const int64_t width = up_->outFeatures(), tileRows = std::lcm(up_->tile().rows, down_->tile().rows);
+  forEachRowPiece(part.rows, kPieceBytes / (4 * width), tileRows, [&](Range piece) {
+    const Scratch<float> hidden(piece.size() * width);
+    multiplyDenseRows(operands.q.from(piece.begin), piece.size(), *up_,
+                      {hidden.data(), width, operands.activation}, {0, width});
+    quantizeAndMultiply({hidden.data(), width}, piece.size(), operands.transform, *down_,
+                        outputFrom(piece.begin, output, operands.epilogue), {0, down_->outFeatures()});
+  });
 }
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {

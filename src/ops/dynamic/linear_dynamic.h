@@ -1,31 +1,66 @@
+// Linear layers with int8 weights, whose inputs are quantized row by row at run time.
 #pragma once
 
+#include "ops/dynamic/float_layer.h"
 #include "ops/dynamic/quantize_rows.h"
-#include "ops/runtime/scratch.h"
 #include "ops/weights/packed_linear.h"
 
 namespace jitquant::ops {
 
-// Working memory for quantized rows. The multiply reads whole steps, and so may pass the end of a row.
-class ScratchRows {
- public:
-  ScratchRows(int64_t count, int64_t features)
-      : stride_(kernels::roundUp(features, kCacheLine)), levels_(count * stride_), params_(count) {}
-
-  QuantizedRows rows() const { return {levels_.data(), stride_, params_.data()}; }
-
- private:
-  static constexpr int64_t kCacheLine = 64;
-
-  int64_t stride_;
-  Scratch<uint8_t> levels_;
-  Scratch<kernels::RowParams> params_;
-};
-
+// On the calling thread. Whole steps of the depth must be readable in each row.
 void multiplyRows(const QuantizedRows& input, const PackedLinear& weight, const kernels::FloatOutput& output,
                   const kernels::OutputBlock& block);
 
-// The dequantized weights of one output feature.
-void readWeightRow(const PackedLinear& weight, int64_t row, float* output);
+class RowLinearPlan : public FloatLayerPlan {
+ public:
+  struct Operands {
+    QuantizedRows q;  // contiguous
+    FloatEpilogue epilogue;
+  };
+
+  RowLinearPlan(const PackedLinear& weight, at::IntArrayRef inputSizes)
+      : FloatLayerPlan(inputSizes, weight.outFeatures(), weight.inFeatures()), weight_(&weight) {}
+
+  void run(const Operands& operands, void* output, Part part) const;
+
+ private:
+  const PackedLinear* weight_;
+};
+
+// Parts that share rows each quantize them, which is quicker than waiting for one another.
+class DynamicLinearPlan : public FloatLayerPlan {
+ public:
+  struct Operands {
+    RowPointer x;
+    kernels::RowTransform transform;
+    FloatEpilogue epilogue;
+  };
+
+  DynamicLinearPlan(const PackedLinear& weight, at::IntArrayRef inputSizes)
+      : FloatLayerPlan(inputSizes, weight.outFeatures(), weight.inFeatures()), weight_(&weight) {}
+
+  void run(const Operands& operands, void* output, Part part) const;
+
+ private:
+  const PackedLinear* weight_;
+};
+
+// Two layers, with the hidden rows kept in cache. The work divides by rows only.
+class FeedForwardPlan : public FloatLayerPlan {
+ public:
+  struct Operands {
+    QuantizedRows q;                  // contiguous
+    kernels::Activation activation;   // of the hidden rows
+    kernels::RowTransform transform;  // likewise
+    FloatEpilogue epilogue;
+  };
+
+  FeedForwardPlan(const PackedLinear& up, const PackedLinear& down, at::IntArrayRef inputSizes);
+
+  void run(const Operands& operands, void* output, Part part) const;
+
+ private:
+  const PackedLinear *up_, *down_;
+};
 
 }  // namespace jitquant::ops

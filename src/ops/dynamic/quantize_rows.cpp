@@ -1,10 +1,8 @@
-// Operators that work row by row ahead of a dynamic layer: rotation and quantization.
 #include "ops/dynamic/quantize_rows.h"
 
 #include <torch/library.h>
 
 #include "ops/runtime/active_isa.h"
-#include "ops/runtime/scratch.h"
 
 namespace jitquant::ops {
 namespace {
@@ -24,44 +22,30 @@ at::Tensor checkedParams(const char* op, const at::Tensor& q, const at::Tensor& 
 
 at::Tensor rotate(const at::Tensor& x) {
   const FloatRows input("rotate", "x", x);
-  at::Tensor output = emptyActivation(x.sizes(), at::kFloat);
-  float* target = output.mutable_data_ptr<float>();
-  const auto rotateRow = JITQUANT_DISPATCH(activeIsa(), kernels::rotateRow);
-  parallelRows(input.count, input.features, [&](int64_t begin, int64_t end) {
-    for (int64_t r = begin; r < end; ++r) rotateRow(input[r], input.features, target + r * input.features);
-  });
-  return output;
+  return execute(RotatePlan(x.sizes()), input);
 }
 
-std::tuple<at::Tensor, at::Tensor> quantizeRows(const at::Tensor& x, bool rotate, const OptionalTensor& shift,
-                                                const OptionalTensor& gain) {
+std::tuple<at::Tensor, at::Tensor> quantizeEachRow(const at::Tensor& x, bool rotate,
+                                                   const OptionalTensor& shift, const OptionalTensor& gain) {
   const char* op = "quantize_rows";
   const FloatRows input(op, "x", x);
-  const RowQuantizer quantizer(op, input.features, rotate, shift, gain);
+  const RowTransformArguments arguments(op, input.features, rotate, shift, gain);
   const QuantizedTensor output(x.sizes());
-  parallelRows(input.count, input.features, [&](int64_t begin, int64_t end) {
-    quantizer.quantize(input[begin], input.stride, end - begin, output.rows.from(begin));
-  });
+  runInParallel(QuantizeRowsPlan(x.sizes()), {input, arguments.transform(), output.rows.params},
+                output.rows.levels);
   return {output.levels, output.params};
 }
 
 at::Tensor dequantizeRows(const at::Tensor& q, const at::Tensor& rowParams) {
   const QuantizedTensor input("dequantize_rows", q, rowParams);
-  at::Tensor output = emptyActivation(q.sizes(), at::kFloat);
-  float* target = output.mutable_data_ptr<float>();
-  const auto dequantizeRow = JITQUANT_DISPATCH(activeIsa(), kernels::dequantizeRow);
-  parallelRows(input.count, input.features, [&](int64_t begin, int64_t end) {
-    for (int64_t r = begin; r < end; ++r)
-      dequantizeRow(input.rows.from(r).levels, input.features, input.rows.params[r],
-                    target + r * input.features);
-  });
-  return output;
+  return execute(DequantizeRowsPlan(q.sizes()), input.rows);
 }
 
 }  // namespace
 
 QuantizedTensor::QuantizedTensor(c10::IntArrayRef sizes)
-    : QuantizedTensor("quantize_rows", emptyActivation(sizes, at::kByte), emptyRows(sizes, kParamsPerRow)) {}
+    : QuantizedTensor("quantize_rows", emptyActivation(sizes, at::kByte),
+                      floatRows(sizes, kParamsPerRow).allocate()) {}
 
 QuantizedTensor::QuantizedTensor(const char* op, const at::Tensor& q, const at::Tensor& rowParams)
     : levels(q.contiguous()),
@@ -70,22 +54,34 @@ QuantizedTensor::QuantizedTensor(const char* op, const at::Tensor& q, const at::
       count(params.numel() / kParamsPerRow),
       features(q.size(-1)) {}
 
-RowQuantizer::RowQuantizer(const char* op, int64_t features, bool rotate, const OptionalTensor& shift,
-                           const OptionalTensor& gain)
-    : features_(features),
-      shift_(op, "shift", shift, features),
-      gain_(op, "gain", gain, features),
-      transform_{shift_.data(), gain_.data(), rotate} {}
-
-void RowQuantizer::quantize(const float* input, int64_t stride, int64_t count, QuantizedRows output) const {
-  const Scratch<float> scratch(2 * features_);
-  JITQUANT_DISPATCH(activeIsa(), kernels::quantizeRows)(input, stride, count, features_, transform_,
+void quantizeRows(RowPointer input, int64_t count, int64_t features, const kernels::RowTransform& transform,
+                  const QuantizedRows& output) {
+  const Scratch<float> scratch(2 * features);
+  JITQUANT_DISPATCH(activeIsa(), kernels::quantizeRows)(input.data, input.stride, count, features, transform,
                                                         scratch.data(), output);
+}
+
+void RotatePlan::run(const Operands& x, void* output, Part part) const {
+  const auto rotateRow = JITQUANT_DISPATCH(activeIsa(), kernels::rotateRow);
+  for (int64_t r = part.rows.begin; r < part.rows.end; ++r)
+    rotateRow(x[r], features_, static_cast<float*>(output) + r * features_);
+}
+
+void QuantizeRowsPlan::run(const Operands& operands, void* output, Part part) const {
+  const QuantizedRows rows{static_cast<uint8_t*>(output), features_, operands.params};
+  quantizeRows(operands.x.from(part.rows.begin), part.rows.size(), features_, operands.transform,
+               rows.from(part.rows.begin));
+}
+
+void DequantizeRowsPlan::run(const Operands& q, void* output, Part part) const {
+  const auto dequantizeRow = JITQUANT_DISPATCH(activeIsa(), kernels::dequantizeRow);
+  for (int64_t r = part.rows.begin; r < part.rows.end; ++r)
+    dequantizeRow(q.from(r).levels, features_, q.params[r], static_cast<float*>(output) + r * features_);
 }
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
   m.def("rotate(Tensor x) -> Tensor", rotate);
-  m.def("quantize_rows(Tensor x, " JITQUANT_ROW_TRANSFORM_SCHEMA ") -> (Tensor, Tensor)", quantizeRows);
+  m.def("quantize_rows(Tensor x, " JITQUANT_ROW_TRANSFORM_SCHEMA ") -> (Tensor, Tensor)", quantizeEachRow);
   m.def("dequantize_rows(Tensor q, Tensor row_params) -> Tensor", dequantizeRows);
 }
 

@@ -2,6 +2,7 @@
 #include <torch/library.h>
 
 #include "ops/dynamic/recurrent_layer.h"
+#include "ops/runtime/float_rows.h"
 #include "ops/weights/packed_linear.h"
 #include "ops/weights/packed_linear_fp16.h"
 
@@ -99,7 +100,7 @@ Results runNetwork(const Network& network, const at::Tensor& input, c10::IntArra
 
   for (int64_t layer = 0; layer < network.layers; ++layer) {
     const FloatRows source(op, "input", results.output);
-    results.output = emptyRows(input.sizes(), width);
+    results.output = floatRows(input.sizes(), width).allocate();
     for (int64_t direction = 0; direction < network.directions; ++direction) {
       const int64_t index = layer * network.directions + direction;
       const auto* own = &weights[index * sizes.weightsPerCell];

@@ -18,10 +18,10 @@ class StepRows<PackedLinear> {
  public:
   static constexpr int64_t kWeightBytes = 1;
 
-  StepRows(int64_t rows, int64_t features) : quantizer_("recurrent layer", features), rows_(rows, features) {}
+  StepRows(int64_t rows, int64_t features) : features_(features), rows_(rows, features) {}
 
   void set(int64_t row, const float* values) const {
-    quantizer_.quantize(values, 0, 1, rows_.rows().from(row));
+    quantizeRows({values}, 1, features_, {}, rows_.rows().from(row));
   }
 
   void multiply(const PackedLinear& weight, const kernels::FloatOutput& output,
@@ -30,7 +30,7 @@ class StepRows<PackedLinear> {
   }
 
  private:
-  RowQuantizer quantizer_;
+  int64_t features_;
   ScratchRows rows_;
 };
 

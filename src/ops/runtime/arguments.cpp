@@ -4,9 +4,12 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/static/values/quantize.h"
-
 namespace jitquant::ops {
+
+bool isCpuTensorOf(const at::Tensor& tensor, at::ScalarType dtype) {
+  return tensor.scalar_type() == dtype && tensor.is_cpu() && tensor.layout() == at::kStrided &&
+         !tensor.is_nested();
+}
 
 void checkTensor(const char* op, const char* name, const at::Tensor& tensor,
                  std::initializer_list<at::ScalarType> dtypes) {
@@ -67,53 +70,13 @@ ChannelQuantization::ChannelQuantization(const char* op, const at::Tensor& scale
   }
 }
 
-OutputFormat::OutputFormat(const char* op, std::optional<double> scale, int64_t zeroPoint,
-                           std::optional<double> min, std::optional<double> max)
-    : min_(min), max_(max) {
-  TORCH_CHECK_VALUE(min.value_or(-INFINITY) <= max.value_or(INFINITY), "jitquant::", op,
-                    ": min must not exceed max, and neither may be NaN");
-  if (!scale) return;
-  scale_ = checkedScale(op, "scale", *scale);
-  zeroPoint_ = checkedZeroPoint(op, "zero_point", zeroPoint);
-}
-
-float OutputFormat::relative(double scale) const {
-  constexpr double kLargest = std::numeric_limits<float>::max();
-  return static_cast<float>(std::clamp(scale / scale_.value_or(1), -kLargest, kLargest));
-}
-
-kernels::Epilogue OutputFormat::epilogue(const at::Tensor& output) const {
-  kernels::Epilogue epilogue;
-  if (min_) epilogue.low = static_cast<float>(*min_);
-  if (max_) epilogue.high = static_cast<float>(*max_);
-  if (!scale_) {
-    epilogue.floats = static_cast<float*>(output.mutable_data_ptr());
-    return epilogue;
-  }
-  epilogue.bytes = static_cast<uint8_t*>(output.mutable_data_ptr());
-  epilogue.inverseScale = 1 / *scale_;
-  epilogue.zeroPoint = static_cast<float>(zeroPoint_);
-  for (float* bound : {&epilogue.low, &epilogue.high}) {
-    *bound = std::clamp(std::nearbyint(*bound * epilogue.inverseScale) + epilogue.zeroPoint, 0.F, 255.F);
-  }
-  return epilogue;
-}
-
-void OutputFormat::addResidual(kernels::Epilogue& epilogue, const at::Tensor& residual, float scale,
-                               int32_t zeroPoint) const {
-  if (residual.scalar_type() == at::kFloat) {
-    epilogue.residualFloats = residual.const_data_ptr<float>();
-    epilogue.residualScale = epilogue.inverseScale;
-    return;
-  }
-  epilogue.residualBytes = residual.const_data_ptr<uint8_t>();
-  epilogue.residualScale = relative(scale);
-  epilogue.zeroPoint -= epilogue.residualScale * static_cast<float>(zeroPoint);
-}
-
-at::Tensor OutputFormat::finish(const char* op, const at::Tensor& result) const {
-  const at::Tensor clamped = min_ || max_ ? result.clamp(min_, max_) : result;
-  return scale_ ? quantizeTensor(op, "the result", clamped.to(at::kFloat), *scale_, zeroPoint_) : clamped;
+FeatureVector::FeatureVector(const char* op, const char* name, const OptionalTensor& source,
+                             int64_t features) {
+  if (!source || !source->defined()) return;
+  checkTensor(op, name, *source, {at::kFloat});
+  TORCH_CHECK_VALUE(source->dim() == 1 && source->size(0) == features, "jitquant::", op, ": ", name,
+                    " must have shape [", features, "], one value per feature, but has ", source->sizes());
+  tensor_ = source->contiguous();
 }
 
 }  // namespace jitquant::ops

@@ -7,9 +7,13 @@
 #include <optional>
 #include <string_view>
 
-#include "kernels/epilogue.h"
+#include "kernels/activation.h"
 
 namespace jitquant::ops {
+
+using OptionalTensor = std::optional<at::Tensor>;
+
+bool isCpuTensorOf(const at::Tensor& tensor, at::ScalarType dtype);
 
 // A dense CPU tensor of one of the given types.
 void checkTensor(const char* op, const char* name, const at::Tensor& tensor,
@@ -33,30 +37,15 @@ struct ChannelQuantization {
   std::vector<int32_t> zeroPoints;
 };
 
-#define JITQUANT_EPILOGUE_SCHEMA "float? scale=None, int zero_point=0, float? min=None, float? max=None"
-
-// The arguments of JITQUANT_EPILOGUE_SCHEMA.
-class OutputFormat {
+// An optional float32 argument with one value per feature.
+class FeatureVector {
  public:
-  OutputFormat() = default;  // float32, unclamped
-  OutputFormat(const char* op, std::optional<double> scale, int64_t zeroPoint, std::optional<double> min,
-               std::optional<double> max);
+  FeatureVector(const char* op, const char* name, const OptionalTensor& source, int64_t features);
 
-  at::ScalarType dtype() const { return scale_ ? at::kByte : at::kFloat; }
-  // A scale in the output's units.
-  float relative(double scale) const;
-  kernels::Epilogue epilogue(const at::Tensor& output) const;
-  // Adds a uint8 or float32 residual that is laid out like the output.
-  void addResidual(kernels::Epilogue& epilogue, const at::Tensor& residual, float scale,
-                   int32_t zeroPoint) const;
-  // Clamps and quantizes a floating-point result, for the cases that no kernel fuses.
-  at::Tensor finish(const char* op, const at::Tensor& result) const;
+  const float* data() const { return tensor_.defined() ? tensor_.const_data_ptr<float>() : nullptr; }
 
  private:
-  std::optional<float> scale_;
-  int32_t zeroPoint_ = 0;
-  std::optional<double> min_;
-  std::optional<double> max_;
+  at::Tensor tensor_;
 };
 
 }  // namespace jitquant::ops

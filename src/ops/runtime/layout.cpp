@@ -1,5 +1,7 @@
 #include "ops/runtime/layout.h"
 
+#include <c10/util/safe_numerics.h>
+
 #include <algorithm>
 #include <numeric>
 #include <optional>
@@ -92,23 +94,20 @@ at::Tensor withDimOrder(const at::Tensor& x, at::IntArrayRef order) {
 }
 
 at::DimVector channelsLastStrides(at::IntArrayRef sizes, int64_t channelDim) {
-  at::DimVector order;
-  for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
-    if (dim != channelDim) order.push_back(dim);
+  at::DimVector strides(sizes.size(), 1);
+  int64_t stride = std::max<int64_t>(sizes[channelDim], 1);
+  for (int64_t dim = std::ssize(sizes) - 1; dim >= 0; --dim) {
+    if (dim == channelDim) continue;
+    strides[dim] = stride;
+    // The product wraps only for sizes that allocation goes on to refuse.
+    c10::mul_overflows(stride, std::max<int64_t>(sizes[dim], 1), &stride);
   }
-  order.push_back(channelDim);
-  return stridesInOrder(sizes, order);
+  return strides;
 }
 
-at::Tensor emptyChannelsLast(at::IntArrayRef sizes, int64_t channelDim, at::ScalarType dtype) {
-  return emptyStrided(sizes, channelsLastStrides(sizes, channelDim), dtype);
-}
-
-bool isLaidOutAs(const at::Tensor& x, at::IntArrayRef strides) {
-  const at::IntArrayRef sizes = x.sizes();
-  const at::IntArrayRef own = x.strides();
+bool isLaidOutAs(at::IntArrayRef sizes, at::IntArrayRef own, at::IntArrayRef strides) {
   for (size_t dim = 0; dim < sizes.size(); ++dim) {
-    if (sizes[dim] > 1 && own[dim] != strides[dim]) return x.numel() == 0;
+    if (sizes[dim] > 1 && own[dim] != strides[dim]) return std::ranges::count(sizes, 0) > 0;
   }
   return true;
 }

@@ -7,10 +7,11 @@ namespace jitquant::ops {
 // The strides of a dense tensor whose dimension `channelDim` is innermost, with the others in order.
 at::DimVector channelsLastStrides(at::IntArrayRef sizes, int64_t channelDim);
 
-at::Tensor emptyChannelsLast(at::IntArrayRef sizes, int64_t channelDim, at::ScalarType dtype);
-
-// Whether the elements of `x` lie where those dense strides would put them.
-bool isLaidOutAs(const at::Tensor& x, at::IntArrayRef strides);
+// Whether the elements of a tensor lie where those dense strides would put them.
+bool isLaidOutAs(at::IntArrayRef sizes, at::IntArrayRef own, at::IntArrayRef strides);
+inline bool isLaidOutAs(const at::Tensor& x, at::IntArrayRef strides) {
+  return isLaidOutAs(x.sizes(), x.strides(), strides);
+}
 
 // `x` itself if so, and otherwise a copy with those strides.
 at::Tensor laidOutAs(const at::Tensor& x, at::IntArrayRef strides);

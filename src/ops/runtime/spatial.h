@@ -37,13 +37,13 @@ inline Extents perAxis(const char* op, const char* name, at::IntArrayRef values,
 
 // The sizes of a tensor that is [batch,] channels, then `dims` spatial axes.
 struct ImageShape {
-  ImageShape(const char* op, const char* name, const at::Tensor& x, int64_t dims)
-      : dims(dims), channelDim(x.dim() - dims - 1) {
+  ImageShape(const char* op, const char* name, at::IntArrayRef sizes, int64_t dims)
+      : dims(dims), channelDim(std::ssize(sizes) - dims - 1) {
     TORCH_CHECK(channelDim == 0 || channelDim == 1, "jitquant::", op, ": ", name, " must have ", dims + 2,
-                " dimensions, or ", dims + 1, " if unbatched, but its shape is ", x.sizes());
-    batch = channelDim == 1 ? x.size(0) : 1;
-    channels = x.size(channelDim);
-    extents = trailingExtents(x.sizes(), dims);
+                " dimensions, or ", dims + 1, " if unbatched, but its shape is ", sizes);
+    batch = channelDim == 1 ? sizes[0] : 1;
+    channels = sizes[channelDim];
+    extents = trailingExtents(sizes, dims);
   }
 
   // The sizes of a tensor with the same batch and rank.

@@ -55,7 +55,7 @@ class Runs {
   template <class Body>
   void forEach(const Body& body) const {
     if (elements_ == 0) return;
-    forEachPart(parts, [&](int64_t part) {
+    forkParts(parts, [&](int64_t part) {
       const Range range = partOf(elements_, kPartStep, parts, part);
       for (int64_t run = range.begin / length_; run * length_ < range.end; ++run) {
         const int64_t first = std::max(range.begin, run * length_);

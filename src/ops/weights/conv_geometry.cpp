@@ -67,6 +67,11 @@ ConvGeometry ConvGeometry::load(at::IntArrayRef saved, const at::Tensor& weight)
   return {{dims, saved[1] == 1, list(0), list(1), list(2), list(3), saved[2]}, weight};
 }
 
+void ConvGeometry::checkKind(int64_t dims, bool transposed) const {
+  TORCH_CHECK_TYPE(dims_ == dims && transposed_ == transposed, "jitquant::", convName(dims, transposed),
+                   ": weight was packed by ", prepackName());
+}
+
 Extents ConvGeometry::outputExtents(const Extents& input) const {
   Extents output{};
   for (int axis = 0; axis < 3; ++axis) {

@@ -53,6 +53,8 @@ class ConvGeometry {
   int64_t inChannels() const { return inChannels_; }
   int64_t outChannels() const { return outChannels_; }
   at::IntArrayRef weightSizes() const { return weightSizes_; }
+  // Raises unless this is the geometry of that operator.
+  void checkKind(int64_t dims, bool transposed) const;
   // Raises if the input is too small.
   Extents outputExtents(const Extents& input) const;
 
@@ -60,6 +62,7 @@ class ConvGeometry {
   ConvAxis directAxis(int axis) const;
   ConvAxes directAxes(const Extents& input, const Extents& output) const;
   int64_t phases() const { return transposed_ ? volume(stride_) : 1; }
+  int64_t directChannels() const { return outChannels_ * phases(); }
 
   // For transposed convs: where an output position lies in the ordinary conv's output, and which of
   // that conv's taps a tap of the weight becomes.

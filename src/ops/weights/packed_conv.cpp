@@ -1,7 +1,5 @@
 #include "ops/weights/packed_conv.h"
 
-#include <ATen/ops/constant_pad_nd.h>
-
 #include <cstring>
 
 #include "kernels/winograd.h"
@@ -12,8 +10,6 @@ namespace jitquant::ops {
 namespace {
 
 constexpr const char* kWinogradPrepack = "conv2d_winograd_prepack";
-// Starts the saved geometry of a weight in Winograd form, where others have their dimensions.
-constexpr int64_t kWinogradTag = -1;
 
 Extents directKernel(const ConvGeometry& geometry) {
   return {geometry.directAxis(0).kernel, geometry.directAxis(1).kernel, geometry.directAxis(2).kernel};
@@ -86,28 +82,31 @@ bool isSlidingWindow(const ConvGeometry& geometry) {
          height.dilation == 1 && width.dilation == 1 && width.stride <= 2;
 }
 
-// For the layouts that say where each weight goes.
 template <class Layout>
-at::Tensor packAs(const Layout& layout, const at::Tensor& values) {
+PlacedForm<Layout> packAs(const Layout& layout, const at::Tensor& values) {
   at::Tensor packed = emptyWeight(layout.bytes(), at::kChar).zero_();
   auto* target = packed.mutable_data_ptr<int8_t>();
   const auto* source = values.const_data_ptr<int8_t>();
   for (int64_t channel = 0; channel < layout.channels; ++channel) {
     for (int64_t i = 0; i < layout.columnLength(); ++i) target[layout.index(channel, i)] = *source++;
   }
-  return packed;
+  return {layout, packed};
 }
 
 template <class Layout>
-at::Tensor unpackFrom(const Layout& layout, const at::Tensor& packed) {
+at::Tensor valuesOf(const PlacedForm<Layout>& form) {
+  const Layout& layout = form.layout;
   at::Tensor values = emptyWeight({layout.channels, layout.columnLength()}, at::kChar);
   auto* target = values.mutable_data_ptr<int8_t>();
-  const auto* source = packed.const_data_ptr<int8_t>();
+  const auto* source = form.data();
   for (int64_t channel = 0; channel < layout.channels; ++channel) {
     for (int64_t i = 0; i < layout.columnLength(); ++i) *target++ = source[layout.index(channel, i)];
   }
   return values;
 }
+
+at::Tensor valuesOf(const MatrixForm& form) { return form.matrices.unpack(); }
+at::Tensor valuesOf(const WinogradForm& form) { return form.matrices.unpack(); }
 
 }  // namespace
 
@@ -123,18 +122,17 @@ ConvGeometry winogradGeometry(const char* op, const at::Tensor& weight, at::IntA
   return {{2, false, 1, padding, 0, 1}, shaped};
 }
 
-PackedConv::PackedConv(const PlainWeight& weight, Winograd form)
+PackedConv::PackedConv(const PlainWeight& weight, Winograd settings)
     : geometry_((checkTensor(kWinogradPrepack, "weight", weight.values, {at::kChar}),
-                 winogradGeometry(kWinogradPrepack, weight.values, form.padding))),
+                 winogradGeometry(kWinogradPrepack, weight.values, settings.padding))),
       columns_(kWinogradPrepack, weight, geometry_.outChannels(), weight.values.size(0), 1,
                kernels::kWinogradPositions),
-      layout_{.channels = geometry_.inChannels()},
-      winograd_(true) {
+      layout_{.channels = geometry_.inChannels()} {
   TORCH_CHECK_VALUE(!columns_.from(0).zeroPoints, "jitquant::", kWinogradPrepack,
                     ": zero_points must all be 0");
   const at::Tensor values = columns_.toSigned(weight.values);
   columns_.summarize(values);
-  matrices_ = PackedMatrices(values, columns_, layout_, kernels::kWinogradPositions);
+  form_ = WinogradForm{{values, columns_, layout_, kernels::kWinogradPositions}};
 }
 
 PackedConv::PackedConv(const PlainWeight& weight, ConvGeometry geometry)
@@ -148,63 +146,33 @@ PackedConv::PackedConv(const PlainWeight& weight, ConvGeometry geometry)
   layout_ = {.channels = geometry_.inChannels() / groups,
              .taps = volume(directKernel(geometry_)),
              .tapsPerSegment = groups == 1 && width.dilation == 1 ? width.kernel : 1};
+  form_ = packDirect(values);
+}
+
+PackedConv::Form PackedConv::packDirect(const at::Tensor& signedValues) const {
+  const int64_t groups = geometry_.groups(), columns = columns_.count(), channels = layout_.channels;
   const bool isSymmetric = columns_.from(0).zeroPoints == nullptr;
-  const bool isNarrow = layout_.channels == 4 || layout_.channels == 8 || layout_.channels == 16;
-  if (groups >= 4 && isNarrow && columns() == geometry_.inChannels() && isSymmetric &&
-      !columns_.mayOverflow()) {
-    narrowGroups_ = packAs(narrowGroupLayout(), values);
-    return;
+  // Only the multiply has a tile for sums that could pass 32 bits.
+  if (groups > 1 && !columns_.mayOverflow()) {
+    const bool isNarrow = channels == 4 || channels == 8 || channels == 16;
+    if (groups >= 4 && isNarrow && columns == geometry_.inChannels() && isSymmetric) {
+      return packAs(kernels::NarrowGroupLayout{columns, layout_.taps, channels}, signedValues);
+    }
+    if (channels == 1 && columns == groups && isSymmetric && isSlidingWindow(geometry_)) {
+      return packAs(kernels::SlidingLayout{columns, geometry_.directAxis(2).kernel}, signedValues);
+    }
+    if (channels == 1 && columns <= groups * kernels::kMaxRepeats) {
+      return packAs(kernels::DepthwiseLayout{columns, layout_.taps}, signedValues);
+    }
   }
-  if (groups == 1 || layout_.channels > 1 || columns() > groups * kernels::kMaxRepeats ||
-      columns_.mayOverflow()) {
-    matrices_ = PackedMatrices(values, columns_, layout_, groups);
-    return;
-  }
-  depthwise_ = packAs(depthwiseLayout(false), values);
-  if (isSlidingWindow(geometry_) && columns() == groups && isSymmetric) {
-    const at::Tensor byColumn = values.view({columns(), width.kernel, width.kernel}).transpose(1, 2);
-    sliding_ =
-        packAs(depthwiseLayout(true), at::constant_pad_nd(byColumn, {0, -width.kernel & 3}).contiguous());
-  }
-}
-
-PackedState PackedConv::save() const {
-  if (!winograd_) return unpack().save(geometry_.save());
-  return unpack().save({kWinogradTag, geometry_.directAxis(1).padding, geometry_.directAxis(2).padding});
-}
-
-c10::intrusive_ptr<PackedConv> PackedConv::load(const PackedState& state) {
-  const auto [weight, geometry] = PlainWeight::load(state);
-  if (geometry.size() == 3 && geometry[0] == kWinogradTag) {
-    return c10::make_intrusive<PackedConv>(weight, Winograd{at::IntArrayRef(geometry).slice(1)});
-  }
-  return c10::make_intrusive<PackedConv>(weight, ConvGeometry::load(geometry, weight.values));
+  return MatrixForm{{signedValues, columns_, layout_, groups}};
 }
 
 PlainWeight PackedConv::unpack() const {
-  if (winograd_) return columns_.withValues(matrices_.unpack());
-  const at::Tensor values = unpackDirect();
+  const at::Tensor values = std::visit([](const auto& form) { return valuesOf(form); }, form_);
+  if (isWinograd()) return columns_.withValues(values);
   return columns_.withValues(geometry_.transposed() ? mergePhases(values, geometry_)
                                                     : values.view(geometry_.weightSizes()));
-}
-
-kernels::DepthwiseLayout PackedConv::depthwiseLayout(bool forSliding) const {
-  const int64_t size = geometry_.directAxis(2).kernel;
-  return {columns(), forSliding ? size * kernels::roundUp(size, 4) : layout_.taps};
-}
-
-kernels::DepthwiseWeights PackedConv::depthwiseWeights(bool forSliding) const {
-  return {columns_.from(0), (forSliding ? sliding_ : depthwise_).const_data_ptr<int8_t>(),
-          depthwiseLayout(forSliding)};
-}
-
-kernels::NarrowGroupWeights PackedConv::narrowGroupWeights() const {
-  return {columns_.from(0), narrowGroups_.const_data_ptr<int8_t>(), narrowGroupLayout()};
-}
-
-at::Tensor PackedConv::unpackDirect() const {
-  if (hasNarrowGroups()) return unpackFrom(narrowGroupLayout(), narrowGroups_);
-  return isDepthwise() ? unpackFrom(depthwiseLayout(false), depthwise_) : matrices_.unpack();
 }
 
 }  // namespace jitquant::ops

@@ -1,9 +1,13 @@
 #include "ops/weights/packed_embedding.h"
 
+#include <torch/library.h>
+
 #include <algorithm>
 #include <cmath>
 
+#include "ops/runtime/arguments.h"
 #include "ops/runtime/float_rows.h"
+#include "ops/runtime/parallel.h"
 #include "ops/weights/packed_state.h"
 
 namespace jitquant::ops {
@@ -50,8 +54,8 @@ c10::intrusive_ptr<PackedEmbedding> PackedEmbedding::quantize(const at::Tensor& 
   const int64_t rowBytes = bytesPerRow(source.features, bits);
   const at::Tensor table = emptyWeight({source.count, rowBytes}, at::kByte).zero_();
   uint8_t* target = table.mutable_data_ptr<uint8_t>();
-  parallelRows(source.count, source.features, [&](int64_t begin, int64_t end) {
-    for (int64_t r = begin; r < end; ++r)
+  forEachPart(rowWork(source.count, source.features), [&](Part part) {
+    for (int64_t r = part.rows.begin; r < part.rows.end; ++r)
       quantizeRow(source[r], source.features, bits, target + r * rowBytes);
   });
   return c10::make_intrusive<PackedEmbedding>(table, source.features, bits);
@@ -71,6 +75,12 @@ void registerPackedEmbedding() {
                             "jitquant: a saved embedding is damaged");
                 return c10::make_intrusive<PackedEmbedding>(tensors[0], integers[0], integers[1]);
               });
+}
+
+TORCH_LIBRARY_FRAGMENT(jitquant, m) {
+  registerPackedEmbedding();
+  m.def("embedding_prepack(Tensor weight, int bits=8) -> " JITQUANT_PACKED_EMBEDDING,
+        PackedEmbedding::quantize);
 }
 
 }  // namespace jitquant::ops

@@ -17,6 +17,8 @@ class PackedLinear : public torch::CustomClassHolder {
   const kernels::TileInfo& tile() const { return matrices_.tile(); }
   kernels::PackedMatrix matrix() const { return matrices_.matrix(columns_, 0); }
   PlainWeight unpack() const { return columns_.withValues(matrices_.unpack()); }
+  // The dequantized weights of one output feature.
+  void readRow(int64_t row, float* output) const;
 
  private:
   WeightColumns columns_;

@@ -3,7 +3,7 @@
 #include <torch/custom_class.h>
 
 #include "kernels/linear_fp16.h"
-#include "ops/runtime/float_rows.h"
+#include "ops/runtime/arguments.h"
 
 namespace jitquant::ops {
 

@@ -1,14 +1,21 @@
-#include "kernels/prelu.h"
+#include "ops/static/elementwise/prelu.h"
 
 #include <torch/library.h>
 
+#include "kernels/prelu.h"
 #include "ops/runtime/active_isa.h"
-#include "ops/runtime/arguments.h"
-#include "ops/runtime/layout.h"
-#include "ops/runtime/tensors.h"
 #include "ops/static/values/operand.h"
 
 namespace jitquant::ops {
+
+bool PreluPlan::run(const Operands& operands, void* output, Part part) const {
+  const Kernel kernel = [](const kernels::RealValues& input, const float* slopes, const float* /*offsets*/,
+                           int64_t count, const kernels::Epilogue& epilogue, int64_t start) {
+    return JITQUANT_DISPATCH(activeIsa(), kernels::prelu)(input, slopes, count, epilogue, start);
+  };
+  return apply(kernel, operands, output, part.rows);
+}
+
 namespace {
 
 at::Tensor prelu(const at::Tensor& x, double xScale, int64_t xZeroPoint, const at::Tensor& weight,
@@ -25,16 +32,9 @@ at::Tensor prelu(const at::Tensor& x, double xScale, int64_t xZeroPoint, const a
   const Operand operand(op, "x", x, xScale, xZeroPoint);
   const OutputFormat format(op, scale, zeroPoint, min, max);
   const at::Tensor input = channels == 1 ? dense(x) : channelsLast(x, 1), slopes = weight.contiguous();
-  at::Tensor output = emptyStrided(input.sizes(), input.strides(), format.dtype());
-  if (output.numel() == 0) return output;
-  const kernels::Epilogue epilogue = format.epilogue(output);
-  forEachChannelRun({operand.valuesIn(input), 1, input.numel() / channels, channels},
-                    slopes.const_data_ptr<float>(), nullptr, [&](const ChannelRun& run) {
-                      const bool finite = JITQUANT_DISPATCH(activeIsa(), kernels::prelu)(
-                          run.input, run.factors, run.count, epilogue, run.start);
-                      checkFinite(op, "the result", finite || !epilogue.bytes);
-                    });
-  return output;
+  return execute(PreluPlan(TensorSpec::of(input, format.dtype()), channels),
+                 {operand.valuesIn(input), slopes.const_data_ptr<float>(), nullptr, format}, op,
+                 "the result");
 }
 
 }  // namespace

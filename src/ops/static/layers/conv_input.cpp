@@ -5,44 +5,40 @@
 #include <cstring>
 
 #include "kernels/depthwise.h"
+#include "kernels/quantize.h"
 #include "ops/runtime/active_isa.h"
-#include "ops/runtime/layout.h"
 #include "ops/runtime/scratch.h"
-#include "ops/static/values/quantize.h"
 
 namespace jitquant::ops {
 
-at::Tensor channelsLastBytes(const LayerCall& call, const ImageShape& shape) {
-  const bool isFloat = call.x.scalar_type() == at::kFloat;
-  return channelsLast(isFloat ? quantizeTensor(call.op, "x", call.x, call.xScale, call.xZeroPoint) : call.x,
-                      shape.channelDim);
+// Staging meets only the pixels that windows reach, and a NaN anywhere else would not show in float either.
+ConvInput::Source ConvInput::sourceFor(const TensorSpec& x, const ImageShape& shape, int64_t repeats) {
+  if (x.dtype == at::kByte || repeats > 1) return Source::bytes;
+  if (isLaidOutAs(x.sizes, x.strides, channelsLastStrides(x.sizes, shape.channelDim))) return Source::floats;
+  const bool isPlanar = shape.channels <= kernels::kMaxPlanes &&
+                        isLaidOutAs(x.sizes, x.strides, c10::contiguous_strides(x.sizes));
+  return isPlanar ? Source::planes : Source::bytes;
 }
 
-ConvInput::ConvInput(const LayerCall& call, const ImageShape& shape, const ConvAxes& axes, int64_t repeats,
+ConvInput::ConvInput(const char* op, const ConvShape& shape, Source source, int64_t repeats,
                      bool readsPastSegments)
-    : call_(call), axes_(axes), channels_(shape.channels), repeats_(repeats), source_(call.x) {
-  const at::DimVector strides = channelsLastStrides(source_.sizes(), shape.channelDim);
-  // Staging meets only the pixels that windows reach, and a NaN anywhere else would not show in
-  // float either.
-  if (source_.scalar_type() == at::kFloat && (repeats > 1 || !isLaidOutAs(source_, strides))) {
-    planar_ = repeats == 1 && channels_ <= kernels::kMaxPlanes && source_.is_contiguous();
-    if (!planar_) source_ = quantizeTensor(call.op, "x", source_, call.xScale, call.xZeroPoint);
-  }
-  if (!planar_) source_ = laidOutAs(source_, strides);
-  inPlace_ = source_.scalar_type() == at::kByte && repeats == 1 && !readsPastSegments &&
-             std::ranges::none_of(axes, &ConvAxis::needsPadding);
-
+    : axes_(shape.axes),
+      channels_(shape.input.channels),
+      repeats_(repeats),
+      source_(source),
+      inPlace_(source == Source::bytes && repeats == 1 && !readsPastSegments &&
+               std::ranges::none_of(axes_, &ConvAxis::needsPadding)) {
   int64_t stride = channels_ * repeats;
   bool overflows = false;
   for (int axis = 2; axis >= 0; --axis) {
-    sizes_[axis] = inPlace_ ? axes[axis].input : axes[axis].paddedSize();
+    sizes_[axis] = inPlace_ ? axes_[axis].input : axes_[axis].paddedSize();
     strides_[axis] = stride;
-    grid_.sizes[axis] = axes[axis].output;
-    overflows |= c10::mul_overflows(stride, axes[axis].stride, &grid_.steps[axis]);
+    grid_.sizes[axis] = axes_[axis].output;
+    overflows |= c10::mul_overflows(stride, axes_[axis].stride, &grid_.steps[axis]);
     overflows |= c10::mul_overflows(stride, sizes_[axis], &stride);
   }
   grid_.imageStep = stride;
-  TORCH_CHECK(!overflows && !c10::mul_overflows(stride, 4 * shape.batch, &stride), "jitquant::", call.op,
+  TORCH_CHECK(!overflows && !c10::mul_overflows(stride, 4 * shape.input.batch, &stride), "jitquant::", op,
               ": the padded input is too large to address");
 }
 
@@ -60,8 +56,7 @@ void ConvInput::listSegments(int64_t tapsPerSegment, int64_t* offsets) const {
 bool ConvInput::listLiveSegments(const kernels::DepthLayout& layout, uint32_t* live) const {
   constexpr int64_t kLeastDepth = 256;  // of a tile that does not notice the bookkeeping
   const ConvAxis& height = axes_[1];
-  if (call_.xZeroPoint != 0 || !height.needsPadding() || layout.segments() > 32 ||
-      layout.depth() < kLeastDepth) {
+  if (!height.needsPadding() || layout.segments() > 32 || layout.depth() < kLeastDepth) {
     return false;
   }
   const int64_t segmentsPerRow = axes_[2].kernel / layout.tapsPerSegment;
@@ -81,9 +76,12 @@ int64_t ConvInput::bytesPerOutputPixel() const {
   return kernels::divideUp(grid_.imageStep, grid_.sizes[0] * grid_.sizes[1] * grid_.sizes[2]);
 }
 
-void ConvInput::forEachPiece(Range pixels, int64_t step,
+bool ConvInput::forEachPiece(const kernels::RealValues& x, Range pixels, int64_t step,
                              c10::function_ref<void(Range, const uint8_t*)> use) const {
-  if (inPlace_) return use(pixels, source_.const_data_ptr<uint8_t>() + grid_.offset(pixels.begin));
+  if (inPlace_) {
+    use(pixels, x.bytes + grid_.offset(pixels.begin));
+    return true;
+  }
 
   // A piece fits the second-level cache, unless it must be larger to be worth a pass over the
   // weights, or to outweigh what it shares with the next.
@@ -100,15 +98,16 @@ void ConvInput::forEachPiece(Range pixels, int64_t step,
     const Range piece{pixels.begin + part.begin, pixels.begin + part.end};
     const Range bytes{grid_.offset(piece.begin), grid_.offset(piece.end - 1) + windowBytes};
     const Scratch<uint8_t> staged(bytes.size() + kernels::kDepthStep);
-    stage({bytes.begin / pixelBytes, bytes.end / pixelBytes}, staged.data());
+    if (!stage(x, {bytes.begin / pixelBytes, bytes.end / pixelBytes}, staged.data())) return false;
     use(piece, staged.data());
   }
+  return true;
 }
 
-void ConvInput::stage(Range paddedPixels, uint8_t* target) const {
+bool ConvInput::stage(const kernels::RealValues& x, Range paddedPixels, uint8_t* target) const {
   const auto advance = [&](int64_t pixels) { return std::exchange(target, target + pixels * strides_[2]); };
   const auto pad = [&](int64_t pixels) {
-    if (pixels > 0) std::memset(advance(pixels), call_.xZeroPoint, pixels * strides_[2]);
+    if (pixels > 0) std::memset(advance(pixels), x.zeroPoint, pixels * strides_[2]);
   };
   const ConvAxis& width = axes_[2];
   for (int64_t line = paddedPixels.begin / sizes_[2]; line * sizes_[2] < paddedPixels.end; ++line) {
@@ -124,33 +123,32 @@ void ConvInput::stage(Range paddedPixels, uint8_t* target) const {
       continue;
     }
     pad(inside.begin - wanted.begin);
-    convert(plane / sizes_[0], depth, row, inside, advance(inside.size()));
+    if (!convert(x, plane / sizes_[0], depth, row, inside, advance(inside.size()))) return false;
     pad(wanted.end - inside.end);
   }
+  return true;
 }
 
-void ConvInput::convert(int64_t image, int64_t depth, int64_t row, Range columns, uint8_t* target) const {
+bool ConvInput::convert(const kernels::RealValues& x, int64_t image, int64_t depth, int64_t row,
+                        Range columns, uint8_t* target) const {
   const kernels::Isa isa = activeIsa();
   const int64_t imagePixels = axes_[0].input * axes_[1].input * axes_[2].input;
   const int64_t pixel = (depth * axes_[1].input + row) * axes_[2].input + columns.begin;
-  const int64_t start = image * imagePixels * channels_ + pixel * (planar_ ? 1 : channels_);
+  const int64_t start = image * imagePixels * channels_ + pixel * (source_ == Source::planes ? 1 : channels_);
   const int64_t count = columns.size() * channels_;
-  if (source_.scalar_type() == at::kByte) {
-    const uint8_t* bytes = static_cast<const uint8_t*>(source_.const_data_ptr()) + start;
-    if (repeats_ == 1) {
-      std::memcpy(target, bytes, count);
-    } else {
-      JITQUANT_DISPATCH(isa, kernels::repeatBytes)(bytes, static_cast<int>(repeats_), target, count);
-    }
-    return;
+  const kernels::Quantization quantization{&x.scale, &x.zeroPoint};
+  if (source_ == Source::planes) {
+    return JITQUANT_DISPATCH(isa, kernels::quantizePlanes)(x.floats + start, static_cast<int>(channels_),
+                                                           imagePixels, quantization, target, columns.size());
   }
-  const float* floats = static_cast<const float*>(source_.const_data_ptr()) + start;
-  checkFinite(
-      call_.op, "x",
-      planar_
-          ? JITQUANT_DISPATCH(isa, kernels::quantizePlanes)(floats, static_cast<int>(channels_), imagePixels,
-                                                            call_.quantization(), target, columns.size())
-          : JITQUANT_DISPATCH(isa, kernels::quantize)(floats, call_.quantization(), target, count));
+  if (source_ == Source::floats)
+    return JITQUANT_DISPATCH(isa, kernels::quantize)(x.floats + start, quantization, target, count);
+  if (repeats_ == 1) {
+    std::memcpy(target, x.bytes + start, count);
+  } else {
+    JITQUANT_DISPATCH(isa, kernels::repeatBytes)(x.bytes + start, static_cast<int>(repeats_), target, count);
+  }
+  return true;
 }
 
 }  // namespace jitquant::ops

@@ -1,5 +1,6 @@
+#include "ops/static/pixels/cat.h"
+
 #include <ATen/ops/cat.h>
-#include <c10/util/strides.h>
 #include <torch/library.h>
 
 #include <cstring>
@@ -7,14 +8,68 @@
 #include "kernels/add.h"
 #include "kernels/quantize.h"
 #include "ops/runtime/active_isa.h"
-#include "ops/runtime/arguments.h"
-#include "ops/runtime/layout.h"
-#include "ops/runtime/parallel.h"
 #include "ops/runtime/scratch.h"
-#include "ops/runtime/tensors.h"
 #include "ops/static/values/operand.h"
+#include "ops/static/values/output_format.h"
 
 namespace jitquant::ops {
+namespace {
+
+bool isCopied(const kernels::RealValues& input, float scale, int32_t zeroPoint) {
+  return input.bytes && input.scale == scale && input.zeroPoint == zeroPoint;
+}
+
+bool requantize(const kernels::RealValues& input, int64_t count, float scale, int32_t zeroPoint,
+                uint8_t* output) {
+  if (input.floats)
+    return JITQUANT_DISPATCH(activeIsa(), kernels::quantize)(input.floats, {&scale, &zeroPoint}, output,
+                                                             count);
+  const kernels::Epilogue epilogue{
+      .bytes = output, .zeroPoint = static_cast<float>(zeroPoint), .low = 0, .high = 255};
+  // Beyond this ratio every level but zero saturates.
+  const float ratio = std::min(input.scale / scale, 256.F);
+  JITQUANT_DISPATCH(activeIsa(), kernels::add)(input.bytes, ratio, input.zeroPoint, epilogue, 0, count);
+  return true;
+}
+
+}  // namespace
+
+CatPlan::CatPlan(TensorSpec output, int64_t dim, c10::ArrayRef<Input> inputs) : Plan(std::move(output)) {
+  const int64_t elements = output_.numel();
+  if (elements == 0) return;
+  int64_t rowCost = 0;
+  for (const Input& input : inputs) {
+    runs_.push_back(input.length * output_.strides[dim]);
+    rowBytes_ += runs_.back();
+    rowCost += runs_.back() * (input.isCopied ? kCopyCost : kElementCost);
+  }
+  work_ = Work::ofRows(elements / rowBytes_, rowCost);
+}
+
+bool CatPlan::run(const Operands& operands, void* output, Part part) const {
+  constexpr int64_t kConvertedBytes = 16 << 10;
+  const int64_t rowBytes = rowBytes_;
+  auto* target = static_cast<uint8_t*>(output);
+  for (size_t i = 0; i < runs_.size(); target += runs_[i++]) {
+    const kernels::RealValues& input = operands.inputs[i];
+    const int64_t run = runs_[i];
+    if (run == 0) continue;
+    const bool copies = isCopied(input, operands.scale, operands.zeroPoint);
+    const int64_t step = std::max<int64_t>(kConvertedBytes / run, 1);
+    const Scratch<uint8_t> converted(copies ? 0 : step * run);
+    for (int64_t first = part.rows.begin; first < part.rows.end; first += step) {
+      const int64_t count = std::min(step, part.rows.end - first);
+      if (!copies && !requantize(input.from(first * run), count * run, operands.scale, operands.zeroPoint,
+                                 converted.data()))
+        return false;
+      const uint8_t* source = copies ? input.bytes + first * run : converted.data();
+      for (int64_t row = 0; row < count; ++row)
+        std::memcpy(target + (first + row) * rowBytes, source + row * run, run);
+    }
+  }
+  return true;
+}
+
 namespace {
 
 // The sizes of the result, if the kernels can read the parts and they fit together.
@@ -31,26 +86,12 @@ std::optional<at::DimVector> joinedSizes(const std::vector<Operand>& parts, int6
   return sizes;
 }
 
-void requantize(const kernels::RealValues& input, int64_t count, float scale, int32_t zeroPoint,
-                uint8_t* output) {
-  if (input.floats) {
-    return checkFinite(
-        "cat", "a part",
-        JITQUANT_DISPATCH(activeIsa(), kernels::quantize)(input.floats, {&scale, &zeroPoint}, output, count));
-  }
-  const kernels::Epilogue epilogue{
-      .bytes = output, .zeroPoint = static_cast<float>(zeroPoint), .low = 0, .high = 255};
-  // Beyond this ratio every level but zero saturates.
-  const float ratio = std::min(input.scale / scale, 256.F);
-  JITQUANT_DISPATCH(activeIsa(), kernels::add)(input.bytes, ratio, input.zeroPoint, epilogue, 0, count);
-}
-
 at::Tensor cat(at::TensorList tensors, at::ArrayRef<double> scales, at::IntArrayRef zeroPoints,
                int64_t givenDim, double scale, int64_t zeroPoint) {
   const char* op = "cat";
   TORCH_CHECK_VALUE(scales.size() == tensors.size() && zeroPoints.size() == tensors.size(),
                     "jitquant::cat: scales and zero_points must have one element per tensor");
-  const OutputFormat format(op, scale, zeroPoint, std::nullopt, std::nullopt);
+  const OutputFormat format(op, scale, zeroPoint);
   std::vector<Operand> parts;
   parts.reserve(tensors.size());
   for (size_t i = 0; i < tensors.size(); ++i)
@@ -66,36 +107,19 @@ at::Tensor cat(at::TensorList tensors, at::ArrayRef<double> scales, at::IntArray
   const bool isChannelsLast = std::ranges::any_of(
       tensors, [](const at::Tensor& x) { return x.dim() > 2 && x.stride(1) == 1 && !x.is_contiguous(); });
   const auto stridesFor = [&](at::IntArrayRef own) {
-    return isChannelsLast ? channelsLastStrides(own, 1) : at::DimVector(c10::contiguous_strides(own));
+    return isChannelsLast ? channelsLastStrides(own, 1) : c10::contiguous_strides(own);
   };
-  at::Tensor output = emptyStrided(*sizes, stridesFor(*sizes), at::kByte);
-  if (output.numel() == 0) return output;
-  // Each part is a run of bytes in every row of the output.
-  const int64_t rowBytes = output.stride(dim) * output.size(dim), rows = output.numel() / rowBytes;
-  auto* target = output.mutable_data_ptr<uint8_t>();
-  for (const Operand& part : parts) {
-    const int64_t run = part.tensor.numel() / rows;
-    if (run == 0) continue;
-    const at::Tensor input = laidOutAs(part.tensor, stridesFor(part.tensor.sizes()));
-    const kernels::RealValues values = part.valuesIn(input);
-    const bool isCopy =
-        values.bytes && part.scale == static_cast<float>(scale) && part.zeroPoint == zeroPoint;
-    const int64_t step = std::max<int64_t>((16 << 10) / run, 1);
-    parallelRanges(rows, run * (isCopy ? kCopyCost : kElementCost), step, [&](Range range) {
-      const Scratch<uint8_t> converted(isCopy ? 0 : step * run);
-      for (int64_t first = range.begin; first < range.end; first += step) {
-        const int64_t count = std::min(step, range.end - first);
-        if (!isCopy)
-          requantize(values.from(first * run), count * run, static_cast<float>(scale),
-                     static_cast<int32_t>(zeroPoint), converted.data());
-        const uint8_t* source = isCopy ? values.bytes + first * run : converted.data();
-        for (int64_t row = 0; row < count; ++row)
-          std::memcpy(target + (first + row) * rowBytes, source + row * run, run);
-      }
-    });
-    target += run;
+  const auto outputScale = static_cast<float>(scale);
+  const auto outputZeroPoint = static_cast<int32_t>(zeroPoint);
+  c10::SmallVector<kernels::RealValues, 8> values;
+  c10::SmallVector<CatPlan::Input, 8> inputs;
+  for (Operand& part : parts) {
+    part.tensor = laidOutAs(part.tensor, stridesFor(part.tensor.sizes()));
+    values.push_back(part.valuesIn(part.tensor));
+    inputs.push_back({part.tensor.size(dim), isCopied(values.back(), outputScale, outputZeroPoint)});
   }
-  return output;
+  return execute(CatPlan({*sizes, stridesFor(*sizes), at::kByte}, dim, inputs),
+                 {values, outputScale, outputZeroPoint}, op, "a part");
 }
 
 }  // namespace

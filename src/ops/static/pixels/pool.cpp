@@ -1,119 +1,85 @@
-#include "kernels/pool.h"
+#include "ops/static/pixels/pool.h"
 
-#include <ATen/div_rtn.h>
 #include <torch/library.h>
 
 #include "ops/runtime/active_isa.h"
-#include "ops/runtime/arguments.h"
-#include "ops/runtime/layout.h"
-#include "ops/runtime/parallel.h"
 #include "ops/runtime/scratch.h"
-#include "ops/runtime/spatial.h"
+#include "ops/static/values/operand.h"
 
 namespace jitquant::ops {
 namespace {
 
-using kernels::PoolWindow;
+Extents outputOf(const PoolWindows& windows) {
+  return std::visit([](const auto& some) { return some.output; }, windows);
+}
+
+}  // namespace
+
+PoolPlan::PoolPlan(const ImageShape& shape, const PoolWindows& windows, at::ScalarType dtype)
+    : Plan(TensorSpec::channelsLast(shape.with(shape.channels, outputOf(windows)), shape.channelDim, dtype)),
+      windows_(windows),
+      channels_(shape.channels) {
+  const int64_t elements = output_.numel();
+  if (elements == 0) return;
+  int64_t pixelCost = channels_ * kCopyCost;
+  std::visit(
+      [&](const auto& some) {
+        for (int axis = 0; axis < 3; ++axis) pixelCost *= some.at(axis, some.output[axis] / 2).count;
+      },
+      windows);
+  work_ = Work::ofRows(elements / channels_, pixelCost);
+}
+
+template <class Kernel>
+void PoolPlan::apply(const uint8_t* input, Range pixels, const Kernel& kernel) const {
+  const Extents extents = outputOf(windows_);
+  const Scratch<kernels::PoolWindow> listed(extents[0] + extents[1] + extents[2]);
+  kernels::PoolArgs args{
+      .input = input, .channels = channels_, .axes = {}, .pixelBegin = pixels.begin, .pixelEnd = pixels.end};
+  std::visit(
+      [&](const auto& windows) {
+        kernels::PoolWindow* next = listed.data();
+        for (int axis = 0; axis < 3; ++axis) {
+          args.axes[axis] = {windows.input[axis], extents[axis], windows.dilation[axis], next};
+          for (int64_t position = 0; position < extents[axis]; ++position)
+            *next++ = windows.at(axis, position);
+        }
+      },
+      windows_);
+  kernel(args);
+}
+
+void MaxPoolPlan::run(const Operands& operands, void* output, Part part) const {
+  apply(operands.q, part.rows, [&](const kernels::PoolArgs& args) {
+    JITQUANT_DISPATCH(activeIsa(), kernels::maxPool)(args, static_cast<uint8_t*>(output));
+  });
+}
+
+void AveragePoolPlan::run(const Operands& operands, void* output, Part part) const {
+  apply(operands.q.bytes, part.rows, [&](const kernels::PoolArgs& args) {
+    const auto& [q, format] = operands;
+    JITQUANT_DISPATCH(activeIsa(), kernels::averagePool)(args, format.relative(q.scale), q.zeroPoint,
+                                                         format.epilogue(output));
+  });
+}
+
+namespace {
 
 ImageShape checkedInput(const char* op, const at::Tensor& q, int64_t dims) {
   checkTensor(op, "q", q, {at::kByte});
-  const ImageShape shape(op, "q", q, dims);
+  const ImageShape shape(op, "q", q.sizes(), dims);
   TORCH_CHECK(volume(shape.extents) > 0, "jitquant::", op, ": q has an empty spatial dimension: ", q.sizes());
   return shape;
 }
 
-// Windows of one size at regular steps, with aten's rules.
-struct RegularWindows {
-  RegularWindows(const char* op, const ImageShape& shape, at::IntArrayRef kernelSize, at::IntArrayRef strides,
-                 at::IntArrayRef paddings, at::IntArrayRef dilations, bool ceilMode)
-      : input(shape.extents),
-        kernel(perAxis(op, "kernel_size", kernelSize, shape.dims, 1)),
-        stride(strides.empty() ? kernel : perAxis(op, "stride", strides, shape.dims, 1)),
-        padding(perAxis(op, "padding", paddings, shape.dims, 0)),
-        dilation(perAxis(op, "dilation", dilations, shape.dims, 1)) {
-    TORCH_CHECK(shape.channels > 0, "jitquant::", op, ": q has no channels");
-    for (int axis = 0; axis < 3; ++axis) {
-      TORCH_CHECK(padding[axis] <= kernel[axis] / 2, "jitquant::", op, ": padding ", paddings,
-                  " must be at most half of kernel_size ", kernelSize);
-      const int64_t room = input[axis] + 2 * padding[axis] - dilation[axis] * (kernel[axis] - 1) - 1;
-      output[axis] = div_rtn(room + (ceilMode ? stride[axis] - 1 : 0), stride[axis]) + 1;
-      // The last window must start before the trailing padding.
-      if (ceilMode && (output[axis] - 1) * stride[axis] >= input[axis] + padding[axis]) --output[axis];
-      TORCH_CHECK(output[axis] >= 1, "jitquant::", op, ": the output would be empty, since an input of size ",
-                  input[axis], " is too small for kernel_size ", kernelSize);
-    }
-  }
-
-  // Its divisor counts padding, but not what ceil_mode adds beyond that.
-  PoolWindow at(int axis, int64_t position) const {
-    const int64_t start = position * stride[axis] - padding[axis];
-    const int64_t skipped = start < 0 ? kernels::divideUp(-start, dilation[axis]) : 0;
-    const int64_t reached = std::min(kernel[axis], kernels::divideUp(input[axis] - start, dilation[axis]));
-    return {start + skipped * dilation[axis], std::max<int64_t>(reached - skipped, 0),
-            std::min(kernel[axis], input[axis] + padding[axis] - start)};
-  }
-
-  Extents input;
-  Extents kernel;
-  Extents stride;
-  Extents padding;
-  Extents dilation;
-  Extents output{};
-};
-
-// A pooling call, whatever it computes.
-class Pooling {
- public:
-  using WindowAt = c10::function_ref<PoolWindow(int axis, int64_t position)>;
-
-  Pooling(const at::Tensor& q, const ImageShape& shape, const Extents& extents, const Extents& dilation,
-          at::ScalarType dtype, WindowAt windowAt)
-      : input_(channelsLast(q, shape.channelDim)),
-        output_(emptyChannelsLast(shape.with(shape.channels, extents), shape.channelDim, dtype)),
-        windows_(extents[0] + extents[1] + extents[2]),
-        args_{.input = input_.const_data_ptr<uint8_t>(), .channels = shape.channels, .axes = {}} {
-    PoolWindow* window = windows_.data();
-    for (int axis = 0; axis < 3; ++axis) {
-      args_.axes[axis] = {shape.extents[axis], extents[axis], dilation[axis], window};
-      for (int64_t position = 0; position < extents[axis]; ++position) *window++ = windowAt(axis, position);
-    }
-  }
-
-  at::Tensor maximum() const {
-    auto* output = output_.mutable_data_ptr<uint8_t>();
-    return run([&](const kernels::PoolArgs& args) {
-      JITQUANT_DISPATCH(activeIsa(), kernels::maxPool)(args, output);
-    });
-  }
-
-  at::Tensor average(const char* op, double xScale, int64_t xZeroPoint, const OutputFormat& format) const {
-    const float scale = format.relative(checkedScale(op, "x_scale", xScale));
-    const int32_t zeroPoint = checkedZeroPoint(op, "x_zero_point", xZeroPoint);
-    const kernels::Epilogue epilogue = format.epilogue(output_);
-    return run([&](const kernels::PoolArgs& args) {
-      JITQUANT_DISPATCH(activeIsa(), kernels::averagePool)(args, scale, zeroPoint, epilogue);
-    });
-  }
-
- private:
-  at::Tensor run(c10::function_ref<void(const kernels::PoolArgs&)> kernel) const {
-    if (output_.numel() == 0) return output_;
-    int64_t pixelCost = args_.channels * kElementCost / 4;
-    for (const kernels::PoolAxis& axis : args_.axes) pixelCost *= axis.windows[axis.output / 2].count;
-    parallelRanges(output_.numel() / args_.channels, pixelCost, 1, [&](Range range) {
-      kernels::PoolArgs part = args_;
-      part.pixelBegin = range.begin;
-      part.pixelEnd = range.end;
-      kernel(part);
-    });
-    return output_;
-  }
-
-  at::Tensor input_;
-  at::Tensor output_;
-  Scratch<PoolWindow> windows_;
-  kernels::PoolArgs args_;
-};
+at::Tensor average(const char* op, const at::Tensor& q, double xScale, int64_t xZeroPoint,
+                   const ImageShape& shape, const PoolWindows& windows, const OutputFormat& format) {
+  const float scale = checkedScale(op, "x_scale", xScale);
+  const int32_t zeroPoint = checkedZeroPoint(op, "x_zero_point", xZeroPoint);
+  const at::Tensor input = channelsLast(q, shape.channelDim);
+  return execute(AveragePoolPlan(shape, windows, format.dtype()),
+                 {realValues(input, scale, zeroPoint), format});
+}
 
 constexpr const char* kMaxPool[] = {"max_pool1d", "max_pool2d", "max_pool3d"};
 constexpr const char* kAvgPool[] = {"avg_pool1d", "avg_pool2d", "avg_pool3d"};
@@ -125,8 +91,8 @@ at::Tensor maxPool(const at::Tensor& q, at::IntArrayRef kernelSize, at::IntArray
   const char* op = kMaxPool[kDims - 1];
   const ImageShape shape = checkedInput(op, q, kDims);
   const RegularWindows windows(op, shape, kernelSize, stride, padding, dilation, ceilMode);
-  const auto windowAt = [&](int axis, int64_t position) { return windows.at(axis, position); };
-  return Pooling(q, shape, windows.output, windows.dilation, at::kByte, windowAt).maximum();
+  const at::Tensor input = channelsLast(q, shape.channelDim);
+  return execute(MaxPoolPlan(shape, windows), {input.const_data_ptr<uint8_t>()});
 }
 
 template <int kDims>
@@ -137,20 +103,15 @@ at::Tensor avgPool(const at::Tensor& q, double xScale, int64_t xZeroPoint, at::I
   const char* op = kAvgPool[kDims - 1];
   const ImageShape shape = checkedInput(op, q, kDims);
   const OutputFormat format(op, scale, zeroPoint, min, max);
-  const RegularWindows windows(op, shape, kernelSize, stride, padding, 1, ceilMode);
+  RegularWindows windows(op, shape, kernelSize, stride, padding, 1, ceilMode);
   TORCH_CHECK(divisor != 0, "jitquant::", op, ": divisor_override must not be zero");
   for (int axis = 0; kDims == 3 && axis < 3; ++axis) {  // a rule that aten has only in three dimensions
     TORCH_CHECK(shape.extents[axis] >= windows.kernel[axis], "jitquant::", op, ": q of shape ", q.sizes(),
                 " is smaller than kernel_size ", kernelSize);
   }
-  const auto windowAt = [&](int axis, int64_t position) {
-    PoolWindow window = windows.at(axis, position);
-    if (!countIncludePad) window.divisor = window.count;
-    if (divisor) window.divisor = axis == 0 ? *divisor : 1;
-    return window;
-  };
-  return Pooling(q, shape, windows.output, windows.dilation, format.dtype(), windowAt)
-      .average(op, xScale, xZeroPoint, format);
+  windows.countsPadding = countIncludePad;
+  windows.divisor = divisor;
+  return average(op, q, xScale, xZeroPoint, shape, windows, format);
 }
 
 at::Tensor avgPool1d(const at::Tensor& q, double xScale, int64_t xZeroPoint, at::IntArrayRef kernelSize,
@@ -169,13 +130,7 @@ at::Tensor adaptiveAvgPool(const at::Tensor& q, double xScale, int64_t xZeroPoin
   const ImageShape shape = checkedInput(op, q, kDims);
   const OutputFormat format(op, scale, zeroPoint, min, max);
   const Extents output = trailingExtents(perAxis(op, "output_size", outputSize, kDims, 0), kDims);
-  const auto windowAt = [&](int axis, int64_t position) {
-    const int64_t first = position * shape.extents[axis] / output[axis];
-    const int64_t count = kernels::divideUp((position + 1) * shape.extents[axis], output[axis]) - first;
-    return PoolWindow{first, count, count};
-  };
-  return Pooling(q, shape, output, {1, 1, 1}, format.dtype(), windowAt)
-      .average(op, xScale, xZeroPoint, format);
+  return average(op, q, xScale, xZeroPoint, shape, AdaptiveWindows{shape.extents, output}, format);
 }
 
 template <int kDims>

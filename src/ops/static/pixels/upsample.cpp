@@ -1,34 +1,61 @@
-#include "kernels/upsample.h"
+#include "ops/static/pixels/upsample.h"
 
 #include <torch/library.h>
 
-#include <cmath>
-
 #include "ops/runtime/active_isa.h"
-#include "ops/runtime/arguments.h"
-#include "ops/runtime/layout.h"
-#include "ops/runtime/parallel.h"
 #include "ops/runtime/scratch.h"
+#include "ops/static/values/operand.h"
 
 namespace jitquant::ops {
-namespace {
 
-// With the rounding of aten, which places pixels in float32.
-void listBlends(int64_t input, int64_t output, bool alignCorners, std::optional<double> factor,
-                kernels::Blend* blends) {
+BilinearAxis::BilinearAxis(int64_t input, int64_t output, bool alignCorners, std::optional<double> factor)
+    : input(input), output(output), alignCorners(alignCorners) {
   const auto ratio = [](int64_t a, int64_t b) {
     return b > 0 ? static_cast<float>(a) / static_cast<float>(b) : 0.F;
   };
-  float step = factor ? static_cast<float>(1 / *factor) : ratio(input, output);
+  step = factor ? static_cast<float>(1 / *factor) : ratio(input, output);
   if (alignCorners) step = ratio(input - 1, output - 1);
   if (input == output) step = 1;
-  for (int64_t i = 0; i < output; ++i) {
-    const auto position = static_cast<float>(i);
-    const float place = alignCorners ? step * position : std::max(step * (position + 0.5F) - 0.5F, 0.F);
-    const int64_t from = std::min(static_cast<int64_t>(place), input - 1);
-    blends[i] = {from, std::min(from + 1, input - 1), std::min(place - static_cast<float>(from), 1.F)};
+}
+
+kernels::Blend BilinearAxis::at(int64_t position) const {
+  const auto index = static_cast<float>(position);
+  const float place = alignCorners ? step * index : std::max(step * (index + 0.5F) - 0.5F, 0.F);
+  const int64_t from = std::min(static_cast<int64_t>(place), input - 1);
+  return {from, std::min(from + 1, input - 1), std::min(place - static_cast<float>(from), 1.F)};
+}
+
+UpsamplePlan::UpsamplePlan(int64_t batch, int64_t channels, const BilinearAxis& height,
+                           const BilinearAxis& width, at::ScalarType dtype)
+    : Plan(TensorSpec::channelsLast({batch, channels, height.output, width.output}, 1, dtype)),
+      height_(height),
+      width_(width) {
+  work_ = Work::ofRows(batch * height.output, 2 * width.output * channels * kElementCost);
+}
+
+void UpsamplePlan::run(const Operands& operands, void* output, Part part) const {
+  const auto& [q, format] = operands;
+  const kernels::Epilogue epilogue = format.epilogue(output);
+  const float inputScale = format.relative(q.scale);
+  const int64_t channels = output_.sizes[1], imageBytes = height_.input * width_.input * channels;
+  const Scratch<kernels::Blend> horizontal(width_.output);
+  for (int64_t x = 0; x < width_.output; ++x) horizontal.data()[x] = width_.at(x);
+  const Scratch<float> scratch(width_.input * channels);
+  for (int64_t line = part.rows.begin; line < part.rows.end; ++line) {
+    const kernels::BilinearRow row{q.bytes + line / height_.output * imageBytes,
+                                   width_.input,
+                                   channels,
+                                   height_.at(line % height_.output),
+                                   horizontal.data(),
+                                   width_.output,
+                                   inputScale,
+                                   q.zeroPoint,
+                                   scratch.data()};
+    JITQUANT_DISPATCH(activeIsa(), kernels::interpolateRow)(row, epilogue, line * width_.output * channels);
   }
 }
+
+namespace {
 
 at::Tensor upsampleBilinear(const at::Tensor& q, double xScale, int64_t xZeroPoint,
                             at::OptionalIntArrayRef outputSize, bool alignCorners,
@@ -48,28 +75,14 @@ at::Tensor upsampleBilinear(const at::Tensor& q, double xScale, int64_t xZeroPoi
                       ": an output size must be at least 1 and fit 32 bits, but it is ", size);
     return static_cast<int64_t>(size);
   };
-  const int64_t channels = q.size(1), height = extent(0), width = extent(1);
+  const BilinearAxis height(q.size(2), extent(0), alignCorners, factor(0)),
+      width(q.size(3), extent(1), alignCorners, factor(1));
   const OutputFormat format(op, scale, zeroPoint, min, max);
-  const at::Tensor input = channelsLast(q, 1);
-  at::Tensor output = emptyChannelsLast({q.size(0), channels, height, width}, 1, format.dtype());
-  const kernels::Epilogue epilogue = format.epilogue(output);
-  const Scratch<kernels::Blend> vertical(height), horizontal(width);
-  listBlends(q.size(2), height, alignCorners, factor(0), vertical.data());
-  listBlends(q.size(3), width, alignCorners, factor(1), horizontal.data());
-  const float inputScale = format.relative(checkedScale(op, "x_scale", xScale));
+  const float inputScale = checkedScale(op, "x_scale", xScale);
   const int32_t inputZeroPoint = checkedZeroPoint(op, "x_zero_point", xZeroPoint);
-  const auto* images = input.const_data_ptr<uint8_t>();
-  const int64_t inputWidth = q.size(3), imageBytes = q.size(2) * inputWidth * channels;
-  parallelRanges(q.size(0) * height, 2 * width * channels * kElementCost, 1, [&](Range rows) {
-    const Scratch<float> scratch(inputWidth * channels);
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      JITQUANT_DISPATCH(activeIsa(), kernels::interpolateRow)
-      ({images + row / height * imageBytes, inputWidth, channels, vertical.data()[row % height],
-        horizontal.data(), width, inputScale, inputZeroPoint, scratch.data()},
-       epilogue, row * width * channels);
-    }
-  });
-  return output;
+  const at::Tensor input = channelsLast(q, 1);
+  return execute(UpsamplePlan(q.size(0), q.size(1), height, width, format.dtype()),
+                 {realValues(input, inputScale, inputZeroPoint), format});
 }
 
 }  // namespace

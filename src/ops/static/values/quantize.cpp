@@ -1,65 +1,53 @@
 #include "ops/static/values/quantize.h"
 
-#include <c10/core/WrapDimMinimal.h>
 #include <torch/library.h>
 
-#include "kernels/quantize.h"
 #include "ops/runtime/active_isa.h"
-#include "ops/runtime/arguments.h"
-#include "ops/runtime/parallel.h"
-#include "ops/runtime/tensors.h"
 
 namespace jitquant::ops {
-namespace {
 
-// In a dense tensor, element i belongs to channel i / run % count.
-struct Channels {
-  const float* scales = nullptr;
-  const int32_t* zeroPoints = nullptr;
-  int64_t count = 1;
-  int64_t run = 0;
-};
+ConversionPlan::ConversionPlan(TensorSpec output, at::ScalarType byteType, std::optional<int64_t> axis)
+    : Plan(std::move(output)),
+      channels_(axis ? output_.sizes[*axis] : 1),
+      run_(axis ? output_.strides[*axis] : 0),
+      isSigned_(byteType == at::kChar) {
+  work_ = Work::ofElements(output_.numel(), kElementCost);
+}
 
-// Calls convert(first element, count, quantization) on pieces that one kernel call can take.
 template <class Convert>
-void forEachPiece(int64_t elements, const Channels& channels, at::ScalarType dtype, const Convert& convert) {
-  const bool perElement = channels.count > 1 && channels.run == 1;
-  const int64_t period = channels.count == 1 ? elements : perElement ? channels.count : channels.run;
-  parallelRanges(elements, kElementCost, 64, [&](Range range) {
-    for (int64_t i = range.begin; i < range.end;) {
-      const int64_t channel = channels.count == 1 ? 0 : i / channels.run % channels.count;
-      const int64_t count = std::min(range.end - i, period - i % period);
-      convert(i, count,
-              {channels.scales + channel, channels.zeroPoints + channel, perElement, dtype == at::kChar});
-      i += count;
-    }
+void ConversionPlan::forEachPiece(const Operands& operands, Range elements, const Convert& convert) const {
+  if (channels_ == 1) {
+    return convert(elements.begin, elements.size(), {operands.scales, operands.zeroPoints, false, isSigned_});
+  }
+  const bool perElement = run_ == 1;
+  const int64_t period = perElement ? channels_ : run_;
+  for (int64_t i = elements.begin; i < elements.end;) {
+    const int64_t channel = i / run_ % channels_;
+    const int64_t count = std::min(elements.end - i, period - i % period);
+    convert(i, count, {operands.scales + channel, operands.zeroPoints + channel, perElement, isSigned_});
+    i += count;
+  }
+}
+
+bool QuantizePlan::run(const Operands& operands, void* output, Part part) const {
+  const auto kernel = JITQUANT_DISPATCH(activeIsa(), kernels::quantize);
+  bool finite = true;
+  forEachPiece(operands, part.rows, [&](int64_t i, int64_t count, const kernels::Quantization& quantization) {
+    finite &= kernel(static_cast<const float*>(operands.input) + i, quantization,
+                     static_cast<uint8_t*>(output) + i, count);
+  });
+  return finite;
+}
+
+void DequantizePlan::run(const Operands& operands, void* output, Part part) const {
+  const auto kernel = JITQUANT_DISPATCH(activeIsa(), kernels::dequantize);
+  forEachPiece(operands, part.rows, [&](int64_t i, int64_t count, const kernels::Quantization& quantization) {
+    kernel(static_cast<const uint8_t*>(operands.input) + i, quantization, static_cast<float*>(output) + i,
+           count);
   });
 }
 
-at::Tensor quantizeDense(const char* op, const char* name, const at::Tensor& x, const Channels& channels,
-                         at::ScalarType dtype) {
-  at::Tensor q = emptyStrided(x.sizes(), x.strides(), dtype);
-  const auto* input = x.const_data_ptr<float>();
-  auto* output = static_cast<uint8_t*>(q.mutable_data_ptr());
-  const auto kernel = JITQUANT_DISPATCH(activeIsa(), kernels::quantize);
-  forEachPiece(x.numel(), channels, dtype,
-               [&](int64_t i, int64_t count, const kernels::Quantization& quantization) {
-                 checkFinite(op, name, kernel(input + i, quantization, output + i, count));
-               });
-  return q;
-}
-
-at::Tensor dequantizeDense(const at::Tensor& q, const Channels& channels) {
-  at::Tensor x = emptyStrided(q.sizes(), q.strides(), at::kFloat);
-  const auto* input = static_cast<const uint8_t*>(q.const_data_ptr());
-  auto* output = x.mutable_data_ptr<float>();
-  const auto kernel = JITQUANT_DISPATCH(activeIsa(), kernels::dequantize);
-  forEachPiece(q.numel(), channels, q.scalar_type(),
-               [&](int64_t i, int64_t count, const kernels::Quantization& quantization) {
-                 kernel(input + i, quantization, output + i, count);
-               });
-  return x;
-}
+namespace {
 
 void checkQuantizeTypes(const char* op, const at::Tensor& x, at::ScalarType dtype) {
   checkTensor(op, "x", x, {at::kFloat});
@@ -71,10 +59,6 @@ int64_t checkedAxis(const char* op, const at::Tensor& x, int64_t axis) {
   TORCH_CHECK_INDEX(axis >= -x.dim() && axis < x.dim(), "jitquant::", op, ": axis ", axis,
                     " is out of range for a tensor of ", x.dim(), " dimensions");
   return axis < 0 ? axis + x.dim() : axis;
-}
-
-Channels alongAxis(const ChannelQuantization& quantization, const at::Tensor& x, int64_t axis) {
-  return {quantization.scales.data(), quantization.zeroPoints.data(), x.size(axis), x.stride(axis)};
 }
 
 at::Tensor quantize(const at::Tensor& x, double scale, int64_t zeroPoint, at::ScalarType dtype) {
@@ -98,7 +82,9 @@ at::Tensor quantizePerChannel(const at::Tensor& x, const at::Tensor& scales, con
   axis = checkedAxis(op, x, axis);
   const ChannelQuantization quantization(op, scales, zeroPoints, x.size(axis), dtype);
   const at::Tensor input = dense(x);
-  return quantizeDense(op, "x", input, alongAxis(quantization, input, axis), dtype);
+  return execute(QuantizePlan(TensorSpec::of(input, dtype), axis),
+                 {input.const_data_ptr(), quantization.scales.data(), quantization.zeroPoints.data()}, op,
+                 "x");
 }
 
 at::Tensor dequantizePerChannel(const at::Tensor& q, const at::Tensor& scales, const at::Tensor& zeroPoints,
@@ -108,18 +94,22 @@ at::Tensor dequantizePerChannel(const at::Tensor& q, const at::Tensor& scales, c
   axis = checkedAxis(op, q, axis);
   const ChannelQuantization quantization(op, scales, zeroPoints, q.size(axis), q.scalar_type());
   const at::Tensor input = dense(q);
-  return dequantizeDense(input, alongAxis(quantization, input, axis));
+  return execute(DequantizePlan(TensorSpec::of(input), axis),
+                 {input.const_data_ptr(), quantization.scales.data(), quantization.zeroPoints.data()});
 }
 
 }  // namespace
 
 at::Tensor quantizeTensor(const char* op, const char* name, const at::Tensor& x, float scale,
                           int32_t zeroPoint, at::ScalarType dtype) {
-  return quantizeDense(op, name, dense(x), {&scale, &zeroPoint}, dtype);
+  const at::Tensor input = dense(x);
+  return execute(QuantizePlan(TensorSpec::of(input, dtype)), {input.const_data_ptr(), &scale, &zeroPoint}, op,
+                 name);
 }
 
 at::Tensor dequantizeTensor(const at::Tensor& q, float scale, int32_t zeroPoint) {
-  return dequantizeDense(dense(q), {&scale, &zeroPoint});
+  const at::Tensor input = dense(q);
+  return execute(DequantizePlan(TensorSpec::of(input)), {input.const_data_ptr(), &scale, &zeroPoint});
 }
 
 // In a schema, dtype 0 is uint8 and 1 is int8.

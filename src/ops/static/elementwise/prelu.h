@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ops/static/elementwise/channels.h"
+
+namespace jitquant::ops {
+
+// The factors are the slopes, and there are no offsets.
+class PreluPlan : public ChannelPlan {
+ public:
+  PreluPlan(TensorSpec output, int64_t slopes) : ChannelPlan(std::move(output), 1, slopes) {}
+
+  [[nodiscard]] bool run(const Operands& operands, void* output, Part part) const;
+};
+
+}  // namespace jitquant::ops
