@@ -46,8 +46,7 @@ TensorSpec outputLikeAten(const at::Tensor& query, const at::Tensor& key, const 
   if (fused) {
     if (query.is_non_overlapping_and_dense()) return TensorSpec::of(query);
     const std::vector<int64_t> strides = at::infer_dense_strides(query.sizes(), query.strides());
-    if (strides.back() == 1)
-      return {at::DimVector(query.sizes()), at::DimVector(at::IntArrayRef(strides)), at::kFloat};
+    if (strides.back() == 1) return TensorSpec::strided(query.sizes(), strides, at::kFloat);
   }
   return floatRows(query.sizes(), value.size(-1));
 }
@@ -89,9 +88,9 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
 
 }  // namespace
 
-AttentionPlan::AttentionPlan(TensorSpec output, int64_t keys, int64_t keyFeatures, bool causal,
+AttentionPlan::AttentionPlan(const TensorSpec& output, int64_t keys, int64_t keyFeatures, bool causal,
                              bool allowInt8)
-    : Plan(std::move(output)),
+    : Plan(output),
       batches_(output_.sizes.size() == 4 ? output_.sizes[0] : 1),
       heads_(output_.sizes.size() > 2 ? output_.sizes.end()[-3] : 1),
       queries_(output_.sizes.end()[-2]),

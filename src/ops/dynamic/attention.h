@@ -37,7 +37,7 @@ class AttentionPlan : public Plan {
   };
 
   // `output` is float32 of two to four dimensions, none of them empty, with adjacent columns.
-  AttentionPlan(TensorSpec output, int64_t keys, int64_t keyFeatures, bool causal, bool allowInt8);
+  AttentionPlan(const TensorSpec& output, int64_t keys, int64_t keyFeatures, bool causal, bool allowInt8);
 
   void run(const Operands& operands, void* output, Part part) const;
 

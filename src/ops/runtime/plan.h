@@ -13,7 +13,6 @@
 #pragma once
 
 #include <concepts>
-#include <utility>
 
 #include "ops/runtime/arguments.h"
 #include "ops/runtime/parallel.h"
@@ -27,7 +26,10 @@ class Plan {
   const Work& work() const { return work_; }
 
  protected:
-  explicit Plan(TensorSpec output) : output_(std::move(output)) { output_.checkAddressable(); }
+  explicit Plan(const TensorSpec& output)
+      : output_(output) {
+    output_.checkAddressable();
+  }
 
   TensorSpec output_;
   Work work_;

@@ -13,7 +13,10 @@ namespace jitquant::ops {
 struct TensorSpec {
   static TensorSpec of(const at::Tensor& x) { return of(x, x.scalar_type()); }
   static TensorSpec of(const at::Tensor& x, at::ScalarType dtype) {
-    return {at::DimVector(x.sizes()), at::DimVector(x.strides()), dtype};
+    return strided(x.sizes(), x.strides(), dtype);
+  }
+  static TensorSpec strided(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) {
+    return {at::DimVector(sizes), at::DimVector(strides), dtype};
   }
   static TensorSpec contiguous(at::IntArrayRef sizes, at::ScalarType dtype) {
     return {at::DimVector(sizes), c10::contiguous_strides(sizes), dtype};

@@ -14,7 +14,7 @@ class AddPlan : public Plan {
     OutputFormat format;
   };
 
-  explicit AddPlan(TensorSpec output) : Plan(std::move(output)) {
+  explicit AddPlan(const TensorSpec& output) : Plan(output) {
     work_ = Work::ofElements(output_.numel(), kElementCost);
   }
 

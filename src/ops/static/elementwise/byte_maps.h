@@ -13,9 +13,7 @@ class ReluPlan : public Plan {
     uint8_t zeroPoint;
   };
 
-  explicit ReluPlan(TensorSpec q) : Plan(std::move(q)) {
-    work_ = Work::ofElements(output_.numel(), kCopyCost);
-  }
+  explicit ReluPlan(const TensorSpec& q) : Plan(q) { work_ = Work::ofElements(output_.numel(), kCopyCost); }
 
   void run(const Operands& operands, void* output, Part part) const;
 };
@@ -27,7 +25,7 @@ class TablePlan : public Plan {
     const uint8_t* table;  // of kernels::kTableSize entries
   };
 
-  explicit TablePlan(TensorSpec q) : Plan(std::move(q)) {
+  explicit TablePlan(const TensorSpec& q) : Plan(q) {
     work_ = Work::ofElements(output_.numel(), kElementCost);
   }
 

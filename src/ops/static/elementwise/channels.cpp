@@ -5,8 +5,8 @@
 
 namespace jitquant::ops {
 
-ChannelPlan::ChannelPlan(TensorSpec output, int64_t images, int64_t channels)
-    : Plan(std::move(output)), channels_(channels) {
+ChannelPlan::ChannelPlan(const TensorSpec& output, int64_t images, int64_t channels)
+    : Plan(output), channels_(channels) {
   const int64_t elements = output_.numel();
   if (elements == 0) return;
   pixels_ = elements / (images * channels);

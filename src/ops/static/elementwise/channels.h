@@ -20,7 +20,7 @@ class ChannelPlan : public Plan {
   };
 
   // Images that share their factors count as one.
-  ChannelPlan(TensorSpec output, int64_t images, int64_t channels);
+  ChannelPlan(const TensorSpec& output, int64_t images, int64_t channels);
 
  protected:
   // Takes `count` values for the output's elements from `start` on, with the factor and any offset of each.

@@ -44,20 +44,19 @@ at::Tensor mul(const at::Tensor& a, double aScale, int64_t aZeroPoint, const at:
   large.tensor = withoutRepeats(a);
   small.tensor = withoutRepeats(b);
   if (small.tensor.numel() > large.tensor.numel()) std::swap(large, small);
-  TensorSpec output = binaryResult(TensorSpec::of(a), TensorSpec::of(b), format.dtype());
+  const TensorSpec output = binaryResult(TensorSpec::of(a), TensorSpec::of(b), format.dtype());
   if (output.numel() == 0) return output.allocate();
   const at::Tensor first = broadcastLike(large.tensor, output);
 
   if (scalesChannels(small.tensor, output)) {
     const at::Tensor factors = small.real().contiguous();
     const int64_t channels = output.sizes[1];
-    return execute(AffinePlan(std::move(output), factors.numel() / channels, channels),
+    return execute(AffinePlan(output, factors.numel() / channels, channels),
                    {large.valuesIn(first), factors.const_data_ptr<float>(), nullptr, format}, op,
                    "the result");
   }
   const at::Tensor second = broadcastLike(small.tensor, output);
-  return execute(MulPlan(std::move(output)), {large.valuesIn(first), small.valuesIn(second), format}, op,
-                 "the result");
+  return execute(MulPlan(output), {large.valuesIn(first), small.valuesIn(second), format}, op, "the result");
 }
 
 }  // namespace

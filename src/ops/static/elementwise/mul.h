@@ -14,7 +14,7 @@ class MulPlan : public Plan {
     OutputFormat format;
   };
 
-  explicit MulPlan(TensorSpec output) : Plan(std::move(output)) {
+  explicit MulPlan(const TensorSpec& output) : Plan(output) {
     work_ = Work::ofElements(output_.numel(), 2 * kElementCost);
   }
 

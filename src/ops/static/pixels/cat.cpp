@@ -34,7 +34,7 @@ bool requantize(const kernels::RealValues& input, int64_t count, float scale, in
 
 }  // namespace
 
-CatPlan::CatPlan(TensorSpec output, int64_t dim, c10::ArrayRef<Input> inputs) : Plan(std::move(output)) {
+CatPlan::CatPlan(const TensorSpec& output, int64_t dim, c10::ArrayRef<Input> inputs) : Plan(output) {
   const int64_t elements = output_.numel();
   if (elements == 0) return;
   int64_t rowCost = 0;

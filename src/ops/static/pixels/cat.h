@@ -19,7 +19,7 @@ class CatPlan : public Plan {
   };
 
   // `output` is dense uint8.
-  CatPlan(TensorSpec output, int64_t dim, c10::ArrayRef<Input> inputs);
+  CatPlan(const TensorSpec& output, int64_t dim, c10::ArrayRef<Input> inputs);
 
   [[nodiscard]] bool run(const Operands& operands, void* output, Part part) const;
 

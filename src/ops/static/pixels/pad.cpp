@@ -44,8 +44,8 @@ std::optional<PadPlan> PadPlan::of(at::IntArrayRef sizes, at::IntArrayRef amount
   return PadPlan(TensorSpec::channelsLast(padded, 1, at::kByte), axes, known);
 }
 
-PadPlan::PadPlan(TensorSpec output, const std::array<Axis, 3>& axes, Mode mode)
-    : Plan(std::move(output)), axes_(axes), mode_(mode) {
+PadPlan::PadPlan(const TensorSpec& output, const std::array<Axis, 3>& axes, Mode mode)
+    : Plan(output), axes_(axes), mode_(mode) {
   work_ = Work::ofRows(output_.sizes[0] * axes[0].output() * axes[1].output(),
                        axes[2].output() * output_.sizes[1] * kCopyCost);
 }

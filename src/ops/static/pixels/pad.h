@@ -35,7 +35,7 @@ class PadPlan : public Plan {
     int64_t size = 1, before = 0, after = 0;
   };
 
-  PadPlan(TensorSpec output, const std::array<Axis, 3>& axes, Mode mode);
+  PadPlan(const TensorSpec& output, const std::array<Axis, 3>& axes, Mode mode);
 
   std::array<Axis, 3> axes_;
   Mode mode_;

@@ -6,8 +6,8 @@
 
 namespace jitquant::ops {
 
-ConversionPlan::ConversionPlan(TensorSpec output, at::ScalarType byteType, std::optional<int64_t> axis)
-    : Plan(std::move(output)),
+ConversionPlan::ConversionPlan(const TensorSpec& output, at::ScalarType byteType, std::optional<int64_t> axis)
+    : Plan(output),
       channels_(axis ? output_.sizes[*axis] : 1),
       run_(axis ? output_.strides[*axis] : 0),
       isSigned_(byteType == at::kChar) {

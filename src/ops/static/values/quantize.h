@@ -18,7 +18,7 @@ class ConversionPlan : public Plan {
   };
 
  protected:
-  ConversionPlan(TensorSpec output, at::ScalarType byteType, std::optional<int64_t> axis);
+  ConversionPlan(const TensorSpec& output, at::ScalarType byteType, std::optional<int64_t> axis);
 
   // Calls convert(first element, count, quantization) on pieces that one kernel call can take.
   template <class Convert>
@@ -43,7 +43,7 @@ class DequantizePlan : public ConversionPlan {
  public:
   // `input` is uint8 or int8.
   explicit DequantizePlan(const TensorSpec& input, std::optional<int64_t> axis = {})
-      : ConversionPlan({input.sizes, input.strides, at::kFloat}, input.dtype, axis) {}
+      : ConversionPlan(TensorSpec::strided(input.sizes, input.strides, at::kFloat), input.dtype, axis) {}
 
   void run(const Operands& operands, void* output, Part part) const;
 };
