@@ -28,12 +28,17 @@ JITQUANT_INLINE bool writeElements(int64_t count, const Epilogue& epilogue, int6
   I32 largest{};  // the bits of a magnitude, in which NaN and infinity lie above all else
   for (int64_t first = 0; first < count; first += kTileSize) {
     const int size = stepCount(count - first, kTileSize);
-    forEachVector(size, [&](int64_t i, int lanes) {
+    const auto stage = [&](int64_t i, int lanes) __attribute__((always_inline)) {
       const F32 v = compute(first + i, lanes);
       largest = atLeast(largest, I32(magnitude(keepLanes(v, lanes, 0))));
       tile[i / kLanes] = v;
-    });
+    };
     const int rows = size / kRowSize, whole = rows * kRowSize;
+    // A loop over single vectors is so short that its speed depends on where the linker puts it.
+    for (int64_t i = 0; i < whole; i += kRowSize) {
+      JITQUANT_UNROLL for (int64_t v = 0; v < 4; ++v) stage(i + v * kLanes, kLanes);
+    }
+    forEachVector(size - whole, [&](int64_t i, int lanes) { stage(whole + i, lanes); });
     writeStaged(ofReals, {start + first, kRowSize, kRowSize}, tile, rows);
     if (whole < size)
       writeStaged(ofReals, {start + first + whole, 0, size - whole}, tile + whole / kLanes, 1);
