@@ -28,6 +28,7 @@ if(JITQUANT_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1)
   # These checks double the time to compile unrolled kernels, and a bad address is caught where it is used.
   add_compile_options(-fno-sanitize=null,pointer-overflow,object-size,vptr -fno-sanitize-address-use-after-scope)
+  add_compile_definitions(JITQUANT_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 else()
   set(kernel_optimization -O3)

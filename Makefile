@@ -32,12 +32,17 @@ test: $(TEST_EXTRAS) $(GTEST)/found
 test-avx2: build $(TEST_EXTRAS)
 	$(BIN)/python -W ignore .ci/with_avx2.py $(BIN)/pytest -q tests/api tests/qat tests/export tests/formats
 
-# The kernel tests under AddressSanitizer and UBSan.
-sanitize: $(VENV)/torch-$(TORCH) $(GTEST)/found
-	$(BIN)/cmake -S . -B build/sanitize -G Ninja -DJITQUANT_SANITIZE=ON -DJITQUANT_BUILD_TESTS=ON \
-	  -DJITQUANT_BUILD_RUNTIME=OFF -DCMAKE_PREFIX_PATH=$(GTEST)/usr
-	$(BIN)/cmake --build build/sanitize --target test_kernels
-	build/sanitize/test_kernels --gtest_brief=1
+# The tests of kernels, operators and saved files under AddressSanitizer and UBSan. Python gets the sanitized runtime
+# in place of the installed one. That runtime reuses no memory, so the test of reuse is left out.
+SANITIZED := $(CURDIR)/build/sanitize-$(TORCH)
+sanitize: build $(VENV)/extra-test $(GTEST)/found
+	$(BIN)/cmake -S . -B $(SANITIZED) -G Ninja -DJITQUANT_SANITIZE=ON -DJITQUANT_BUILD_TESTS=ON \
+	  -DJITQUANT_BUILD_PASSES=OFF -DJITQUANT_UNITY_BUILD=ON -DCMAKE_PREFIX_PATH=$(GTEST)/usr \
+	  -DJITQUANT_TORCH_DIR="$$(echo "$(abspath $(VENV))"/lib/python*/site-packages/torch)"
+	$(BIN)/cmake --build $(SANITIZED) --target test_kernels test_ops jitquant_runtime
+	$(BIN)/ctest --test-dir $(SANITIZED) --parallel $(JOBS) --output-on-failure
+	.ci/with-sanitizers $(SANITIZED) -m pytest -q --capture=sys -k 'not reuse_memory' \
+	  tests/ops tests/formats tests/qat/test_fake_quantize_ops.py
 
 # The kernel tests, cross-compiled and run under qemu at each level of Arm features. docs/arm.md lists the packages.
 arm: $(VENV)/extra-lint

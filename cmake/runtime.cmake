@@ -13,6 +13,10 @@ if(torch_uses_openmp)
   set(openmp -fopenmp)
 endif()
 target_compile_options(jitquant_ops PRIVATE -fopenmp-simd ${openmp})
+if(JITQUANT_SANITIZE)
+  # The checks that the kernels go without cost little here.
+  target_compile_options(jitquant_ops PRIVATE -fsanitize=null,pointer-overflow -fsanitize-address-use-after-scope)
+endif()
 # In a batch, g++ takes each source for a header, where types of unnamed namespaces would be a mistake.
 target_compile_options(jitquant_ops PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 

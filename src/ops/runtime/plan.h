@@ -26,10 +26,7 @@ class Plan {
   const Work& work() const { return work_; }
 
  protected:
-  explicit Plan(const TensorSpec& output)
-      : output_(output) {
-    output_.checkAddressable();
-  }
+  explicit Plan(const TensorSpec& output) : output_(output) { output_.checkAddressable(); }
 
   TensorSpec output_;
   Work work_;

@@ -10,7 +10,7 @@ namespace jitquant::ops {
 namespace {
 
 // One huge call must not pin its memory for the life of the thread.
-constexpr size_t kLargestKept = size_t{32} << 20;
+constexpr size_t kLargestKept = kReusesMemory ? size_t{32} << 20 : 0;
 
 // A stack, so that nested scopes get the same buffers on every call.
 struct Pool {

@@ -7,6 +7,13 @@
 
 namespace jitquant::ops {
 
+// AddressSanitizer sees the end of a buffer, and its release, only if each is an allocation of its own.
+#ifdef JITQUANT_SANITIZE
+inline constexpr bool kReusesMemory = false;
+#else
+inline constexpr bool kReusesMemory = true;
+#endif
+
 // Uninitialized working memory, aligned to a cache line, that goes back to a pool of the calling
 // thread at the end of its scope. Once warm, an operator allocates nothing but its output.
 class ScratchBytes {

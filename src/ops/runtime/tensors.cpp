@@ -9,6 +9,8 @@
 #include <bit>
 #include <cstdlib>
 
+#include "ops/runtime/scratch.h"
+
 namespace jitquant::ops {
 namespace {
 
@@ -53,7 +55,8 @@ c10::DataPtr allocateActivation(size_t bytes) {
   static constexpr auto kShelves = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array{&Shelf<size_t{1} << (kSmallest + kIndex)>::take...};
   }(std::make_integer_sequence<int, kLargest - kSmallest + 1>());
-  if (bytes == 0 || bytes > size_t{1} << kLargest) return c10::GetCPUAllocator()->allocate(bytes);
+  if (!kReusesMemory || bytes == 0 || bytes > size_t{1} << kLargest)
+    return c10::GetCPUAllocator()->allocate(bytes);
   return kShelves[std::bit_width((bytes - 1) >> kSmallest)]();
 }
 
