@@ -36,7 +36,7 @@ def test_the_file_gives_the_bits_of_the_model(family, tmp_path):
 
 def test_the_list_has_the_operators_that_ours_call(small, tmp_path):
     operators = jitquant.export_for_mobile(small[0], tmp_path / "m.ptl").operators
-    assert {"aten::scaled_dot_product_attention", "aten::add.Tensor"} <= set(operators)
+    assert {"aten::scaled_dot_product_attention", "aten::add.Tensor", "aten::contiguous"} <= set(operators)
     assert "aten::linear" not in operators
 
 

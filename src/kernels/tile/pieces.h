@@ -1,6 +1,5 @@
-// The tile for weights whose sums could pass 32 bits. It takes pieces of the depth that fit, and adds them up
-// in
-// 64. Such layers are rare, so it is small and not fast.
+// The tile for weights whose sums could pass 32 bits. It takes pieces of the depth that fit, and adds them
+// up in 64 bits. Such layers are rare, so it is small and not fast.
 #pragma once
 
 #include "kernels/tile/row_block.h"

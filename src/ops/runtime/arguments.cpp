@@ -76,7 +76,9 @@ FeatureVector::FeatureVector(const char* op, const char* name, const OptionalTen
   checkTensor(op, name, *source, {at::kFloat});
   TORCH_CHECK_VALUE(source->dim() == 1 && source->size(0) == features, "jitquant::", op, ": ", name,
                     " must have shape [", features, "], one value per feature, but has ", source->sizes());
-  tensor_ = source->contiguous();
+  // Unlike contiguous(), this names aten::contiguous among the library's imports, which a mobile export
+  // lists.
+  tensor_ = *source->expect_contiguous();
 }
 
 }  // namespace jitquant::ops

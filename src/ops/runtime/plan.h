@@ -6,7 +6,7 @@
 //   struct Operands;  // pointers, scales and zero points, which it does not own
 //   void run(const Operands& operands, void* output, Part part) const;
 //
-// `run` computes a part of work(), which must not be empty, on the calling thread. `output` points to the
+// `run` computes a non-empty part of work() on the calling thread. `output` points to the
 // start of memory laid out as output() says. It checks nothing, makes no tensor and starts no thread, so any
 // number of threads may run parts at once. A plan that rounds floats to bytes returns a bool: false if it met
 // a NaN or an infinity. An operator whose steps must wait for one another has a plan for each.

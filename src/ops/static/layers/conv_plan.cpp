@@ -32,12 +32,11 @@ bool ConvPlan::run(const Operands& operands, void* output, Part part) const {
   return std::visit([&](const auto& form) { return run(form, call); }, weight_->form());
 }
 
-int64_t ConvPlan::planWindows(const TensorSpec& x, const ConvShape& shape, int64_t repeats,
-                              bool readsPastSegments) {
+const ConvInput& ConvPlan::planWindows(const TensorSpec& x, const ConvShape& shape, int64_t repeats,
+                                       bool readsPastSegments) {
   const ConvInput::Source source = ConvInput::sourceFor(x, shape.input, repeats);
   if (source != ConvInput::Source::bytes) input_ = x;
-  windows_.emplace(weight_->geometry().name(), shape, source, repeats, readsPastSegments);
-  return shape.input.batch * axes_[0].output * axes_[1].output * axes_[2].output;
+  return windows_.emplace(weight_->geometry().name(), shape, source, repeats, readsPastSegments);
 }
 
 template <class Kernel>
@@ -75,10 +74,9 @@ int64_t ConvPlan::depthwisePixelCost() const {
 Work ConvPlan::plan(const MatrixForm& /*form*/, const TensorSpec& x, const ConvShape& shape) {
   const kernels::DepthLayout& layout = weight_->layout();
   const int64_t groups = weight_->geometry().groups();
-  const int64_t pixels = planWindows(x, shape, 1, layout.depth() != layout.channels * layout.taps);
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): planWindows set it
-  return Work::ofMultiply(pixels, channels_ / groups, layout.depth() * groups,
-                          windows_->bytesPerOutputPixel());
+  const ConvInput& windows = planWindows(x, shape, 1, layout.depth() != layout.channels * layout.taps);
+  return Work::ofMultiply(pixels(), channels_ / groups, layout.depth() * groups,
+                          windows.bytesPerOutputPixel());
 }
 
 bool ConvPlan::run(const MatrixForm& form, const Call& call) const {
@@ -98,7 +96,8 @@ bool ConvPlan::run(const MatrixForm& form, const Call& call) const {
 }
 
 Work ConvPlan::plan(const DepthwiseForm& /*form*/, const TensorSpec& x, const ConvShape& shape) {
-  return Work::ofRows(planWindows(x, shape, channels_ / shape.input.channels, false), depthwisePixelCost());
+  planWindows(x, shape, channels_ / shape.input.channels, false);
+  return Work::ofRows(pixels(), depthwisePixelCost());
 }
 
 bool ConvPlan::run(const DepthwiseForm& form, const Call& call) const {
@@ -109,8 +108,8 @@ bool ConvPlan::run(const DepthwiseForm& form, const Call& call) const {
 }
 
 Work ConvPlan::plan(const NarrowGroupForm& /*form*/, const TensorSpec& x, const ConvShape& shape) {
-  return Work::ofRows(planWindows(x, shape, 1, false),
-                      channels_ * (weight_->layout().depth() + kElementCost));
+  planWindows(x, shape, 1, false);
+  return Work::ofRows(pixels(), channels_ * (weight_->layout().depth() + kElementCost));
 }
 
 bool ConvPlan::run(const NarrowGroupForm& form, const Call& call) const {

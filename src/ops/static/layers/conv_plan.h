@@ -45,11 +45,13 @@ class ConvPlan : public Plan {
   bool run(const SlidingForm& form, const Call& call) const;
   bool run(const WinogradForm& form, const Call& call) const;
 
-  // For the forms whose kernels read windows of a padded input. The first returns the number of pixels.
-  int64_t planWindows(const TensorSpec& x, const ConvShape& shape, int64_t repeats, bool readsPastSegments);
+  // For the forms whose kernels read windows of a padded input.
+  const ConvInput& planWindows(const TensorSpec& x, const ConvShape& shape, int64_t repeats,
+                               bool readsPastSegments);
   template <class Kernel>
   bool runWindows(const Call& call, Range columns, int64_t step, bool maySkipPadding,
                   const Kernel& kernel) const;
+  int64_t pixels() const { return output_.numel() / channels_; }
   int64_t depthwisePixelCost() const;
 
   const PackedConv* weight_;
