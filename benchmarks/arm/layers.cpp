@@ -30,13 +30,10 @@ float floats[kSize], results[kSize];
 RowParams rowParams[kSize];
 
 const Isa isa = fastestIsa();
+// Packing chooses it, so the choice is no part of a trace.
+const TileInfo* const tile = JITQUANT_DISPATCH(isa, chooseTile)({weights, 128, 512, 512});
 const ColumnParameters kColumns{floats, floats, integers};
 const Epilogue kToBytes{.bytes = output, .low = 0, .high = 255, .plain = true};
-
-PackedMatrix matrixOf(int64_t inputs, int64_t outputs) {
-  return {kColumns, weights, outputs, inputs,
-          JITQUANT_DISPATCH(isa, chooseTile)({weights, outputs, inputs, inputs})};
-}
 
 // Each returns its count of multiplies, or else of elements.
 int64_t pointwise(int64_t pixels, int64_t inputs, int64_t outputs) {
@@ -48,12 +45,12 @@ int64_t pointwise(int64_t pixels, int64_t inputs, int64_t outputs) {
                       .columnEnd = outputs,
                       .outputStride = outputs,
                       .epilogue = kToBytes};
-  JITQUANT_DISPATCH(isa, convolve)(args, matrixOf(inputs, outputs));
+  JITQUANT_DISPATCH(isa, convolve)(args, {kColumns, weights, outputs, inputs, tile});
   return pixels * inputs * outputs;
 }
 
 int64_t dynamicLinear(int64_t rows, int64_t inputs, int64_t outputs) {
-  JITQUANT_DISPATCH(isa, linearRows)({input, inputs, rowParams}, matrixOf(inputs, outputs),
+  JITQUANT_DISPATCH(isa, linearRows)({input, inputs, rowParams}, {kColumns, weights, outputs, inputs, tile},
                                      {results, outputs}, {0, rows, 0, outputs});
   return rows * inputs * outputs;
 }
