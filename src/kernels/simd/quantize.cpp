@@ -53,6 +53,8 @@ struct Quantizer {
 template <class Step>
 JITQUANT_INLINE void forEachVector(int64_t count, Step step) {
   int64_t i = 0;
+  // A loop over single vectors is so short that its speed depends on where the linker puts it.
+#pragma GCC unroll 2
   for (; i + kLanes <= count; i += kLanes) step(i, kLanes);
   if (i < count) step(i, static_cast<int>(count - i));
 }
