@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "kernels/checked_tile.h"
 #include "kernels/narrow_groups.h"
 
 namespace jitquant::kernels {
@@ -119,7 +120,9 @@ void ConvTester::testDense(Isa isa) const {
   std::vector<int8_t> line(layout.depth());
   for (int64_t c = 0; c < outputs; ++c)
     packColumn(layout, layer.column(c), layer.zeroPoint(c), c, line.data(), packed.data());
-  const PackedMatrix matrix{layer.parameters(), packed.data(), outputs, layout.depth(), inPieces};
+  const PackedMatrix matrix{
+      layer.parameters(), packed.data(), outputs, layout.depth(),
+      checkedTile(isa, {packed.data(), outputs, layout.depth(), layout.segmentDepth(), inPieces})};
   std::vector<uint32_t> liveSegments(height);
   for (int64_t y = 0; y < height; ++y) {
     for (int64_t i = 0; i < kernel; ++i) liveSegments[y] |= layer.isZeroRow(y * stride + i) ? 0 : 1U << i;
@@ -156,11 +159,10 @@ void ConvTester::testNarrowGroups(Isa isa) const {
 
 void ConvTester::testSliding(Isa isa) const {
   Layer layer(*this, 1, 0);
-  const DepthwiseLayout layout{outputs, kernel * roundUp(kernel, 4)};
+  const SlidingLayout layout{outputs, kernel};
   const GuardedBuffer<int8_t> packed(layout.bytes());
   for (int64_t c = 0; c < outputs; ++c) {
-    for (int64_t tap = 0; tap < kernel * kernel; ++tap)
-      packed[layout.index(c, tap % kernel * roundUp(kernel, 4) + tap / kernel)] = layer.column(c)[tap];
+    for (int64_t tap = 0; tap < kernel * kernel; ++tap) packed[layout.index(c, tap)] = layer.column(c)[tap];
   }
   layer.check(1, skippedPixels * width, [&](const ConvArgs& args) {
     const SlidingDepthwiseArgs sliding{layer.input(),
@@ -172,7 +174,7 @@ void ConvTester::testSliding(Isa isa) const {
                                        batch * height,
                                        args.epilogue,
                                        kernel};
-    JITQUANT_DISPATCH(isa, slideDepthwise)(sliding, {layer.parameters(), packed.data(), layout});
+    JITQUANT_DISPATCH(isa, slideDepthwise)(sliding, {layer.parameters(), packed.data(), layout.padded()});
   });
 }
 
