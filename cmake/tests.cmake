@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 
 function(add_suite name library)
-  file(GLOB sources CONFIGURE_DEPENDS tests/${name}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS tests/${name}/*.cpp)
   add_executable(test_${name} ${sources})
   target_include_directories(test_${name} PRIVATE tests)
   target_link_libraries(test_${name} PRIVATE ${library} GTest::gtest_main)

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "passes/ir_test.h"
-#include "passes/quantize/layer_notes.h"
-#include "passes/pipeline.h"
+#include "passes/ir/attribute_names.h"
+#include "passes/quantize/passes.h"
+#include "passes/support/stages.h"
 
 namespace jitquant::passes {
 namespace {
@@ -25,17 +25,6 @@ std::string schemesOf(const Module& quantized) {
   for (const auto& note : quantized.attr(kLayerNotes).to<LayerNotes>().vec())
     schemes += note.at("path") + ":" + note.at("scheme") + " ";
   return schemes;
-}
-
-template <class Call>
-testing::AssertionResult fails(const std::string& cause, Call call) {
-  try {
-    call();
-  } catch (const std::exception& error) {
-    return testing::AssertionResult(std::string(error.what()).find(cause) != std::string::npos)
-           << error.what();
-  }
-  return testing::AssertionFailure() << "it did not throw";
 }
 
 TEST(Api, FollowsTheQConfigOfEachPath) {
@@ -84,7 +73,8 @@ TEST(Api, NamesMistakes) {
   const Module model = convThenLinear();
   EXPECT_TRUE(fails("name 'tail'", [&] { jitquant::prepare(model, {{"tail", QConfig::Float}}); }));
   EXPECT_TRUE(fails("not prepared", [&] { jitquant::convert(model); }));
-  EXPECT_TRUE(fails("prepared in Python", [&] { jitquant::convert(prepare(model, idleObservers())); }));
+  EXPECT_TRUE(fails("prepared in Python",
+                    [&] { jitquant::convert(prepare(model, staticSettings(), idleObservers())); }));
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
-#include "passes/ir_test.h"
+#include "passes/canonicalize/interpolate_calls.h"
+#include "passes/canonicalize/passes.h"
+#include "passes/support/models.h"
 
 namespace jitquant::passes {
 namespace {
@@ -61,29 +63,36 @@ TEST(NameLayersByWeight, UsesTheChildThatOwnsTheWeight) {
   EXPECT_EQ(pathsOf(forwardOf(model), "aten::linear"), std::vector<std::string>{"layers.second"});
 }
 
-TEST(Simplify, DropsTrainingBranchesAndIdleDropout) {
-  const Module model = privateCopy(moduleWith({}, R"(
-def forward(self, x):
-  if self.training:
-    x = torch.tanh(x)
-  return torch.relu(torch.dropout(x, 0.5, self.training))
-)"));
-  foldTrainingFlags(model, forwardOf(model));
-  simplify(forwardOf(model));
-  EXPECT_EQ(ops(forwardOf(model)), "relu");
+TEST(NameLayersByWeight, LeavesALayerThatBorrowsAWeightFromOutside) {
+  const Module model = privateCopy(twoLayers(forwardWith("return torch.linear(x, self.layers.second.w)")));
+  firstOf(forwardOf(model), "aten::linear")->s_(key::path(), "head");
+  nameLayersByWeight(model, forwardOf(model));
+  EXPECT_EQ(pathsOf(forwardOf(model), "aten::linear"), std::vector<std::string>{"head"});
 }
 
-TEST(FreezeAttributes, KeepsOnlyWhatChangesOrIsPreserved) {
-  const Module model = privateCopy(moduleWith({{"fixed", {4}}, {"total", {4}}, {"knob", {4}}}, R"(
-def forward(self, x):
-  self.total[:2].add_(x[:2])
-  return x * self.fixed + self.total + self.knob
-)"));
-  const Module frozen = freezeAttributes(model, {"knob"});
-  EXPECT_FALSE(frozen.hasattr("fixed"));
-  EXPECT_TRUE(frozen.hasattr("total") && frozen.hasattr("knob") && frozen.hasattr("training"));
-  EXPECT_EQ(nodesOf(forwardOf(frozen), "prim::GetAttr").size(), 3);
-  EXPECT_THROW(freezeAttributes(model, {"missing"}), c10::ValueError);
+TEST(ReplaceInterpolateCall, TakesTheNearestAndBilinearModesOfTorchsFunction) {
+  const auto opsFor = [](const std::string& mode,
+                         const char* callee = "__torch__.torch.nn.functional.interpolate") {
+    const GraphPtr graph = parse(R"(
+graph(%x : Tensor):
+  %none : NoneType = prim::Constant()
+  %no : bool = prim::Constant[value=0]()
+  %two : float = prim::Constant[value=2.]()
+  %mode : str = prim::Constant[value=")" +
+                                 mode + R"("]()
+  %y : Tensor = prim::CallFunction(%none, %x, %none, %two, %mode, %none, %none, %no)
+  return (%y))");
+    Node* call = firstOf(graph, "prim::CallFunction");
+    if (replaceInterpolateCall(call, callee)) {
+      call->destroy();
+      EXPECT_TRUE(areClose(run(graph, {images().fill_(3)}), randn({2, 4, 10, 12}).fill_(3)));
+    }
+    return ops(graph);
+  };
+  EXPECT_EQ(opsFor("nearest"), "__interpolate");
+  EXPECT_EQ(opsFor("bilinear"), "upsample_bilinear2d");
+  EXPECT_EQ(opsFor("bicubic"), "");
+  EXPECT_EQ(opsFor("nearest", "__torch__.model.interpolate"), "");
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
-#include <functional>
-
-#include "passes/ir_test.h"
+#include "passes/canonicalize/passes.h"
+#include "passes/support/stages.h"
 
 namespace jitquant::passes {
 namespace {
@@ -67,11 +66,24 @@ TEST(CanonicalizeConv, RewritesTransposedAndNamedPadding) {
             "conv2d");
 }
 
+TEST(CanonicalizeConv, LeavesAWeightThatIsNotStored) {
+  EXPECT_EQ(
+      convOpsAfter(canonicalizeConv, "  return torch.convolution(x, x, None, [1], [0], [1], False, [0], 1)"),
+      "convolution");
+}
+
 TEST(CanonicalizeLinear, RewritesProductsWithAStoredMatrix) {
   EXPECT_EQ(denseOpsAfter(canonicalizeLinear, "  return torch.addmm(self.b, x, self.w)"), "t linear");
   EXPECT_EQ(denseOpsAfter(canonicalizeLinear, "  return torch.addmm(x, x, self.w)"), "t linear add");
   EXPECT_EQ(denseOpsAfter(canonicalizeLinear, "  return x @ self.w + self.b"), "t linear");
   EXPECT_EQ(denseOpsAfter(canonicalizeLinear, "  return self.b + torch.linear(x, self.w)"), "linear");
+}
+
+TEST(CanonicalizeLinear, RewritesEinsumsAndProductsInsideABranch) {
+  EXPECT_EQ(denseOpsAfter(canonicalizeLinear, "  return torch.einsum('bi,oi->bo', x, self.w)"), "linear");
+  EXPECT_EQ(denseOpsAfter(canonicalizeLinear, "  return torch.einsum('bi,io->ob', x, self.w)"), "einsum");
+  EXPECT_EQ(denseOpsAfter(canonicalizeLinear, "  return x @ self.w + self.b if x.size(0) > 1 else x"),
+            "size gt t linear");
 }
 
 TEST(CanonicalizeLinear, LeavesOtherProducts) {
@@ -93,6 +105,25 @@ TEST(Functionalize, LeavesWritesThatCanBeSeen) {
   // A functional add would be float64.
   EXPECT_EQ(denseOpsAfter(functionalize, "  y = torch.linear(x, self.w)\n  y += x.double()\n  return y"),
             "linear to add_");
+}
+
+TEST(Functionalize, RewritesInsideABranchOnlyWhatItMade) {
+  EXPECT_EQ(denseOpsAfter(functionalize, "  return x.neg().relu_() if x.size(0) > 1 else x"),
+            "size gt neg relu");
+  EXPECT_EQ(denseOpsAfter(functionalize, "  y = x.neg()\n  if x.size(0) > 1:\n    y.relu_()\n  return y"),
+            "neg size gt relu_");
+}
+
+TEST(HoistRankQueries, AsksTheInputOfTheNearestLayer) {
+  const auto askedFor = [](const std::string& tensor) {
+    const Module model = denseModel("return x * " + tensor + ".dim()");
+    const at::Tensor x = tokens(), want = run(model, x);
+    hoistRankQueries(forwardOf(model));
+    EXPECT_TRUE(run(model, x).equal(want));
+    return firstOf(forwardOf(model), "aten::dim")->input()->node()->kind();
+  };
+  EXPECT_EQ(askedFor("torch.linear(x.relu(), self.a).clamp(0, 6)"), aten::relu);
+  EXPECT_EQ(askedFor("torch.linear(x, self.a).flatten()"), aten::flatten);
 }
 
 void hoistAndFold(const Module& model, const GraphPtr& graph) {
@@ -123,6 +154,39 @@ TEST(FoldBatchNorm, LeavesBatchStatisticsAndSharedResults) {
   EXPECT_TRUE(keepsBatchNorm(R"(
   y = torch.conv2d(x, self.w)
   return y + torch.batch_norm(y, None, None, self.mean, self.var, False, 0.1, 1e-3, False))"));
+}
+
+TEST(FoldBatchNorm, FoldsInsideABranchButNotAcrossIt) {
+  const std::string norm =
+      ", None, None, self.mean, self.var, False, 0.1, 1e-3, False) if x.size(0) > 1 else x";
+  EXPECT_FALSE(keepsBatchNorm("  return torch.batch_norm(torch.conv2d(x, self.w)" + norm));
+  EXPECT_TRUE(keepsBatchNorm("  y = torch.conv2d(x, self.w)\n  return torch.batch_norm(y" + norm));
+}
+
+TEST(ExpandFusedTransformers, WritesOutAttention) {
+  const auto expand = [](const Module& model) {
+    expandFusedTransformers(model, forwardOf(model), staticSettings());
+  };
+  const GraphPtr graph = after(expand, R"(
+  return torch._native_multi_head_attention(x, x, x, 8, 2, self.c, self.bias3, self.a, self.bias,
+                                            torch.arange(10).view(2, 5) % 3 == 1, True, True, 1)[0])");
+  EXPECT_EQ(count(graph, "aten::_native_multi_head_attention"), 0);
+  EXPECT_EQ(count(graph, "aten::linear"), 2);
+}
+
+TEST(ExpandFusedTransformers, WritesOutAnEncoderLayerOnlyIfItIsQuantized) {
+  const auto layersUnder = [](const SettingsMap& settings) {
+    const auto expand = [&](const Module& model) {
+      expandFusedTransformers(model, forwardOf(model), settings);
+    };
+    return count(after(expand, R"(
+  v = self.bias
+  return torch._transformer_encoder_layer_fwd(x, 8, 2, self.c, self.bias3, self.a, v, True, False, 1e-5,
+                                              v, v, v, v, self.b, v, self.a, v))"),
+                 "aten::linear");
+  };
+  EXPECT_EQ(layersUnder(staticSettings()), 4);
+  EXPECT_EQ(layersUnder(SettingsMap({{"", std::nullopt}})), 0);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
-#include "passes/ir_test.h"
-#include "passes/pipeline.h"
+#include "passes/canonicalize/passes.h"
+#include "passes/ir/attribute_names.h"
+#include "passes/observe/passes.h"
+#include "passes/support/stages.h"
 
 namespace jitquant::passes {
 namespace {
@@ -12,7 +14,7 @@ std::string observedAfter(const std::string& body) {
   model.register_module("skipped", model.attr("conv").toModule().deepcopy());
   model.register_module("act", moduleWith({}, "def forward(self, x):\n  return torch.relu_(x)"));
   model.define("def forward(self, x):\n" + body + "\n");
-  const Module prepared = prepare(model, idleObservers());
+  const Module prepared = prepare(model, staticSettings(), idleObservers());
 
   std::string names;
   for (const Node* call : nodesOf(forwardOf(prepared), "prim::CallMethod")) {
@@ -68,15 +70,56 @@ TEST(InsertObservers, LeavesFloatModulesAlone) {
   EXPECT_EQ(observedAfter("  return self.conv.forward(self.skipped.forward(x))"), "conv2d");
 }
 
+TEST(InsertObservers, ListsTheLayersAndTellsTheFactoryTheirWindows) {
+  Module model = privateCopy(convModel(inBranch("torch.conv2d(x, self.w, None, 2, 1)") +
+                                       "return torch.linear(y.flatten(1), self.m[:, :36])"));
+  inlineCalls(model);
+  simplify(forwardOf(model));
+  const at::Tensor x = images(), want = run(model, x);
+  std::set<Window> windows;
+  ObserverFactory factory = idleObservers();
+  factory.layer = [&](const LayerInfo& layer, const Window& window) {
+    windows.insert(window);
+    return idleObservers().layer(layer, window);
+  };
+  EXPECT_EQ(insertObservers(model, SettingsMap({{"", Settings{}}}), factory).size(), 3);
+  EXPECT_TRUE(windows.contains({}) && windows.contains({{3, 3}, {2, 2}, {1, 1}, {1, 1}}));
+  // Both layers and the input of the static one, each with its begin and commit.
+  EXPECT_EQ(count(forwardOf(model), "prim::CallMethod"), 9);
+  EXPECT_TRUE(run(model, x).equal(want));
+}
+
 TEST(RemoveObservers, LeavesTheirNamesOnTheOps) {
   const Module prepared =
       prepare(moduleWith({{"w", {4, 4}}}, "def forward(self, x):\n  return torch.linear(x, self.w)"),
-              idleObservers());
-  removeObservers(prepared, forwardOf(prepared));
+              staticSettings(), idleObservers());
+  removeObservers(prepared, forwardOf(prepared), loadLayers(prepared));
   EXPECT_TRUE(nodesOf(forwardOf(prepared), "prim::CallMethod").empty());
   const Node* linear = nodesOf(forwardOf(prepared), "aten::linear").at(0);
   EXPECT_EQ(linear->s(key::layerObserver()), "layer0");
   EXPECT_EQ(linear->s(key::observer(0)), "activation1");
+}
+
+TEST(RemoveObservers, GivesALayerBackItsPath) {
+  const Module prepared = prepare(denseModel(inBranch("torch.linear(x, self.a)") + "return y"),
+                                  staticSettings(), idleObservers());
+  Node* linear = firstOf(forwardOf(prepared), "aten::linear");
+  linear->removeAttribute(key::path());
+  removeObservers(prepared, forwardOf(prepared), {{"layer0", {"saved", {}}}});
+  EXPECT_EQ(pathOf(linear), "saved");
+  EXPECT_EQ(linear->input(0), forwardOf(prepared)->inputs()[1]);
+}
+
+TEST(MarkFloatOps, FollowsPaths) {
+  const GraphPtr graph = parse(R"(
+graph(%x : Tensor):
+  %y : Tensor = aten::relu[path="kept"](%x)
+  %z : Tensor = aten::tanh[path="other"](%y)
+  return (%z))");
+
+  markFloatOps(graph, SettingsMap({{"", Settings{}}, {"kept", std::nullopt}}));
+  EXPECT_TRUE(staysFloat(nodesOf(graph, "aten::relu").at(0)));
+  EXPECT_FALSE(staysFloat(nodesOf(graph, "aten::tanh").at(0)));
 }
 
 }  // namespace

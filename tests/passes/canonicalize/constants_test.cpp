@@ -1,0 +1,72 @@
+#include "passes/canonicalize/passes.h"
+#include "passes/support/models.h"
+
+namespace jitquant::passes {
+namespace {
+
+TEST(Simplify, DropsTrainingBranchesAndIdleDropout) {
+  const Module model = privateCopy(moduleWith({}, R"(
+def forward(self, x):
+  if self.training:
+    x = torch.tanh(x)
+  return torch.relu(torch.dropout(x, 0.5, self.training))
+)"));
+  foldTrainingFlags(model, forwardOf(model));
+  simplify(forwardOf(model));
+  EXPECT_EQ(ops(forwardOf(model)), "relu");
+}
+
+TEST(Simplify, KeepsActiveDropoutAndTheBranchOfATrainingModule) {
+  Module model =
+      privateCopy(moduleWith({}, forwardWith("return torch.dropout(x, 0.5, True) if self.training else x")));
+  model.setattr("training", true);
+  foldTrainingFlags(model, forwardOf(model));
+  simplify(forwardOf(model));
+  EXPECT_EQ(ops(forwardOf(model)), "dropout");
+  EXPECT_EQ(count(forwardOf(model), "prim::If"), 0);
+}
+
+TEST(FoldIdentityTests, SeesThroughBranches) {
+  const GraphPtr graph = after(simplify, R"(
+  p, q = x, x
+  if x.dim() == 3:
+    p = x.neg()
+    q = p
+  return p.relu() if p is q else q.tanh())");
+  EXPECT_EQ(ops(graph), "dim eq neg relu");
+}
+
+TEST(FoldIdentityTests, DecidesOnlyWhatIsOneTensor) {
+  const GraphPtr graph = parse(R"(
+graph(%x : Tensor, %y : Tensor):
+  %same : bool = aten::__is__(%x, %x)
+  %differs : bool = aten::__isnot__(%x, %x)
+  %unknown : bool = aten::__is__(%x, %y)
+  return (%same, %differs, %unknown))");
+  foldIdentityTests(graph);
+  EXPECT_EQ(c10::fmap(graph->outputs(), constantNumber),
+            (std::vector<std::optional<double>>{1, 0, std::nullopt}));
+}
+
+TEST(FreezeAttributes, KeepsOnlyWhatChangesOrIsPreserved) {
+  const Module model = privateCopy(moduleWith({{"fixed", {4}}, {"total", {4}}, {"knob", {4}}}, R"(
+def forward(self, x):
+  self.total[:2].add_(x[:2])
+  return x * self.fixed + self.total + self.knob
+)"));
+  const Module frozen = freezeAttributes(model, {"knob"});
+  EXPECT_FALSE(frozen.hasattr("fixed"));
+  EXPECT_TRUE(frozen.hasattr("total") && frozen.hasattr("knob") && frozen.hasattr("training"));
+  EXPECT_EQ(nodesOf(forwardOf(frozen), "prim::GetAttr").size(), 3);
+  EXPECT_THROW(freezeAttributes(model, {"missing"}), c10::ValueError);
+}
+
+TEST(FreezeAttributes, StillMakesAReturnedTensorInEachCall) {
+  const Module original = denseModel("return self.bias.neg()");
+  const Module frozen = freezeAttributes(privateCopy(original), {});
+  EXPECT_EQ(ops(forwardOf(frozen)), "neg");
+  EXPECT_TRUE(run(frozen, tokens()).equal(run(original, tokens())));
+}
+
+}  // namespace
+}  // namespace jitquant::passes

@@ -1,0 +1,80 @@
+#include "passes/support/stages.h"
+
+namespace jitquant::passes {
+namespace {
+
+Layer layerOfKind(LayerKind kind, at::IntArrayRef sizes) {
+  Layer layer;
+  layer.path = "part";
+  layer.kind = kind;
+  layer.weight = randn(sizes);
+  return layer;
+}
+
+TEST(CheckChoices, AllowsEachLayerItsFormats) {
+  const std::vector<std::pair<std::string, WeightFormat>> formats{
+      {"float", KeepFloat{}},
+      {"fp16", Fp16{}},
+      {"static", StaticInt8{}},
+      {"gains", StaticInt8{{}, {}, std::nullopt, randn({4})}},
+      {"winograd", WinogradInt8{}},
+      {"dynamic", DynamicInt8{}},
+      {"rotated", DynamicInt8{{}, {.rotate = true}}},
+      {"rows", TableRows{}}};
+  const auto allowed = [&](const Layer& layer) {
+    std::vector<std::string> names;
+    for (const auto& format : formats) {
+      if (!fails("layer 'part'", [&] { checkChoices({layer}, {{format.second}}); }))
+        names.push_back(format.first);
+    }
+    return spaced(names);
+  };
+  EXPECT_EQ(allowed(layerOfKind(LayerKind::Linear, {4, 4})), "float fp16 static dynamic rotated");
+  EXPECT_EQ(allowed(layerOfKind(LayerKind::Recurrent, {4, 4})), "float fp16 dynamic");
+  EXPECT_EQ(allowed(layerOfKind(LayerKind::Table, {4, 4})), "float fp16 dynamic rotated rows");
+  EXPECT_EQ(allowed(layerOfKind(LayerKind::Convolution, {4, 4, 1, 1})), "float static gains dynamic rotated");
+  EXPECT_EQ(allowed(layerOfKind(LayerKind::Convolution, {4, 4, 3})), "float static gains");
+  Layer conv = layerOfKind(LayerKind::Convolution, {4, 4, 3, 3});
+  EXPECT_EQ(allowed(conv), "float static gains winograd");
+  conv.channelAxis = 1;
+  EXPECT_EQ(allowed(conv), "float static gains");
+  conv.whyFloat = "it is odd";
+  EXPECT_EQ(allowed(conv), "float");
+  EXPECT_TRUE(fails("must stay in float, since it is odd", [&] { checkChoices({conv}, {{StaticInt8{}}}); }));
+  EXPECT_TRUE(fails("there are 0 choices", [&] { checkChoices({conv}, {}); }));
+}
+
+TEST(ReasonForFloat, GivesTheFirstThatHolds) {
+  Layer conv = layerOfKind(LayerKind::Convolution, {4, 4, 3, 3});
+  EXPECT_EQ(reasonForFloat(layerOfKind(LayerKind::Linear, {4, 4}), "no range"), std::nullopt);
+  EXPECT_EQ(reasonForFloat(conv, "no range"), "no range");
+  conv.input = kFixedParams;
+  EXPECT_EQ(reasonForFloat(conv, ""), std::nullopt);
+  conv.bias = randn({4}).fill_(NAN);
+  EXPECT_EQ(reasonForFloat(conv, ""), "its weight or bias holds NaN or inf");
+  conv.settings.isFp16 = true;
+  EXPECT_EQ(reasonForFloat(conv, ""), "only static int8 covers convolutions");
+  conv.settings.embeddingsOnly = true;
+  EXPECT_EQ(reasonForFloat(conv, ""), "its qconfig covers only embeddings");
+}
+
+TEST(DescribeLayer, NarrowsTheSettingsToItsKind) {
+  const GraphPtr graph =
+      forwardOf(frozenDense("return torch.linear(torch.embedding(self.table, x), self.a)"));
+  const Settings settings{.activations = Activations::Static, .weightObserver = 1};
+  const LayerInfo table = describeLayer(firstOf(graph, "aten::embedding"), settings);
+  EXPECT_EQ(table.op, "embedding");
+  EXPECT_TRUE(table.settings == Settings{.activations = Activations::Dynamic});
+  EXPECT_TRUE(describeLayer(firstOf(graph, "aten::linear"), settings).mayBeStatic());
+  EXPECT_FALSE(describeLayer(firstOf(graph, "aten::linear"), {}).mayBeStatic());
+}
+
+TEST(SettingsMap, LetsTheLongestPathWin) {
+  const SettingsMap settings(
+      {{"a", Settings{}}, {"a.b", std::nullopt}, {"a.b.c", Settings{.embeddingsOnly = true}}});
+  EXPECT_TRUE(settings.at("a.bc") && settings.at("a.b.c.d") && settings.quantizesOpsAt("a.x"));
+  EXPECT_FALSE(settings.at("") || settings.at("a.b.x") || settings.quantizesOpsAt("a.b.c"));
+}
+
+}  // namespace
+}  // namespace jitquant::passes
