@@ -15,6 +15,18 @@ TEST(PrivateCopy, SharesNeitherGraphsNorTensors) {
   EXPECT_TRUE(run(original, x).equal(want));
 }
 
+TEST(EmptyModuleLike, TakesAttributesAndMethodsOneByOne) {
+  const Module original = denseModel("return x + self.bias");
+  Module copy = emptyModuleLike(original);
+  EXPECT_TRUE(copy.num_slots() == 0 && functionsOf(copy).empty());
+  const at::Tensor x = tokens(), bias = randn({8});
+  copyAttribute(original, copy, "bias", bias);
+  copyMethods(original, copy);
+  EXPECT_EQ(copy.parameters().size(), 1);
+  EXPECT_EQ(functionsOf(copy).size(), 2);
+  EXPECT_TRUE(run(copy, x).equal(x.add(bias)));
+}
+
 TEST(CopyWithout, DropsOnlyTheNamedAttributes) {
   const Module original = denseModel("return x + self.bias"), copy = copyWithout(original, {"a"});
   EXPECT_FALSE(copy.hasattr("a"));

@@ -67,6 +67,48 @@ TEST_F(Records, DependOnTheArguments) {
     EXPECT_EQ(findRecord(nodeFor(other)), nullptr) << other;
 }
 
+TEST_F(Records, GiveAKernelOnlyTheFormsThatItTakes) {
+  const std::vector<std::pair<const char*, const char*>> takenAndRefused{
+      {"x * x", "x * 2"},
+      {"x.mean([-1, -2])", "x.mean([1, 2])"},
+      {"x.mean([2, 3])", "x.mean([2, 3], dtype=7)"},
+      {"torch.pad(x, [1, 1], 'reflect')", "torch.pad(x, [1, 1], 'constant', 1.)"},
+      {"torch.cat([x, x])", "torch.cat(x.chunk(2))"},
+      {"torch.conv2d(x, x)", "torch.conv2d(x, x, None, [1], 'same')"},
+      {"torch.upsample_bilinear2d(x, None, False, [2., 2.])",
+       "torch.upsample_bilinear2d(x, [4, 4], False, 2., 2.)"},
+      {"torch.batch_norm(x, None, None, x, x, False, 0., 0., False)",
+       "torch.batch_norm(x, None, None, None, None, True, 0., 0., False)"},
+      {"torch.instance_norm(x, None, None, None, None, True, 0., 0., False)",
+       "torch.instance_norm(x, None, None, x, x, False, 0., 0., False)"}};
+  const auto hasKernel = [&](const char* expression) {
+    const OpRecord* record = findRecord(nodeFor(expression));
+    return record != nullptr && record->hasKernel();
+  };
+  for (const auto& [taken, refused] : takenAndRefused) {
+    EXPECT_TRUE(hasKernel(taken)) << taken;
+    EXPECT_FALSE(hasKernel(refused)) << refused;
+  }
+}
+
+TEST_F(Records, PassOnlyPlainFormsThrough) {
+  EXPECT_TRUE(hasRole(nodeFor("x.view([-1])"), Role::PassThrough) &&
+              hasRole(nodeFor("x.repeat_interleave(2)"), Role::PassThrough));
+  EXPECT_FALSE(findRecord(nodeFor("x.repeat_interleave(x)")));
+  EXPECT_TRUE(findRecord(nodeFor("torch.elu(x, 2)"))->isStaticActivation());
+  EXPECT_FALSE(findRecord(nodeFor("torch.elu(x, 1, 2)"))->isStaticActivation());
+}
+
+TEST_F(Records, GiveTheSlopesOfOpsThatMagnifyRounding) {
+  Node* product = nodeFor("x * x");
+  setParams({product, 1}, {0.5, 55});
+  EXPECT_EQ(findRecord(product)->slope(product, 0), 100);
+  EXPECT_EQ(findRecord(product)->slope(product, 1), INFINITY);
+  Node* norm = nodeFor(
+      "torch.batch_norm(x, self.bias * 0 + 6, None, self.bias, self.bias * 0 + 3, False, 0., 1., False)");
+  EXPECT_EQ(findRecord(norm)->slope(norm, 0), 3);
+}
+
 TEST_F(Records, TellLayersQueriesAndPieces) {
   Node* lookup = nodeFor("torch.embedding(self.table, x)");
   EXPECT_TRUE(hasWeights(lookup));
