@@ -62,6 +62,7 @@ def run_page(tmp_path, monkeypatch):
                 assert not LOOKS_RUNNABLE.search(block.content), "mark this block as python or sh"
             else:
                 assert block.info in COMPILED_LANGUAGES, f"{block.info} is neither run nor listed"
+        return module
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("a page must run offline"))
@@ -75,6 +76,20 @@ def run_page(tmp_path, monkeypatch):
 def test_the_code_runs(page, run_page):
     torch.jit.TracerWarning.ignore_lib_warnings()  # as torch does on import, before pytest resets the filters
     run_page(page)
+
+
+def test_the_listings_of_ir_show_the_ops_of_their_graphs(run_page):
+    """A listing starts with `# NAME.graph`. A line of it that starts with `...` stands for any ops."""
+    page = ROOT / "docs/architecture.md"
+    models = vars(run_page(page))
+    matches = (re.match(r"# (\w+)\.graph\n(.*)", x.content, re.S) for x in find(parse(page), "fence"))
+    listings = dict(match.groups() for match in matches if match)
+    assert "final" in listings
+    for name, listing in listings.items():
+        shown = re.findall(r"^\.\.\.|\w+::\w+", listing, re.M)
+        kinds = (node.kind() for node in models[name].graph.nodes())
+        real = "".join(f"{kind} " for kind in kinds if kind not in ("prim::Constant", "prim::GetAttr"))
+        assert re.fullmatch("".join(".*" if op == "..." else f"{op} " for op in shown), real), name
 
 
 @pytest.mark.parametrize(

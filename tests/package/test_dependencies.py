@@ -5,6 +5,8 @@ import graphlib
 import re
 from pathlib import Path
 
+import pytest
+
 from docs.pages import ROOT, code_spans, tables
 
 PACKAGE = ROOT / "python" / "jitquant"
@@ -25,12 +27,16 @@ def imported_by(file):
                 yield next(x for stem in stems for x in map(stem.with_suffix, (".py", ".pyi")) if x.exists())
 
 
-def test_a_folder_includes_only_those_below_it():
-    place = places("folder")
-    for file in (ROOT / "src").glob("*/**/*.*"):
-        own = Path(*file.relative_to(ROOT).parts[:2]).as_posix()
-        for folder in re.findall(r'#include "(?!jitquant/)(\w+)/', file.read_text()):
-            assert place[f"src/{folder}"] >= place[own], f"{file} includes {folder}"
+@pytest.mark.parametrize(("parent", "title"), [("src", "folder"), ("src/passes", "folder in `src/passes`")])
+def test_a_folder_includes_only_those_below_it(parent, title):
+    place = {name.removeprefix("src/"): place for name, place in places(title).items()}
+    for file in (ROOT / parent).glob("*/**/*.*"):
+        own = place[file.relative_to(ROOT / parent).parts[0]]
+        for header in re.findall(r'#include "(?!jitquant/)(\w+/.*)"', file.read_text()):
+            path = Path("src", header)
+            if path.is_relative_to(parent):
+                # A header that lies in no folder, as pipeline.h does, is above them all.
+                assert place.get(path.relative_to(parent).parts[0], -1) >= own, f"{file} includes {header}"
 
 
 def test_a_module_imports_only_those_beside_or_below_it_and_none_in_a_circle():
