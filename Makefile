@@ -30,7 +30,7 @@ test: $(TEST_EXTRAS) $(GTEST)/found
 
 # The tests of whole models, as a CPU without VNNI runs them. A CPU without AVX2 skips them.
 test-avx2: build $(TEST_EXTRAS)
-	$(BIN)/python -W ignore .ci/with_avx2.py $(BIN)/pytest -q tests/api tests/qat tests/export tests/formats
+	$(BIN)/python -W ignore .ci/with_avx2.py $(BIN)/pytest -q tests/api tests/models tests/qat tests/export tests/formats
 
 # The tests of kernels, operators and saved files under AddressSanitizer and UBSan. Python gets the sanitized runtime
 # in place of the installed one. That runtime reuses no memory, so the test of reuse is left out.

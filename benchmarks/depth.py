@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import models
 import torch
 from torch import Tensor, nn
 
 import jitquant
+import models
 
 WIDTH = 16
 

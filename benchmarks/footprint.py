@@ -12,11 +12,11 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import models
 import torch
 from torch import nn
 
 import jitquant
+import models
 
 DEFAULT = {"": jitquant.default_qconfig}
 

@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from models import Residual, ResNet
 from torch import Tensor, nn
 from torch.ao import quantization as ao
 from torch.ao.nn.quantized import FloatFunctional
 
 import jitquant
+from models import Residual, ResNet
 
 Steps = dict[str, Callable[[], object]]
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import models
 import torch
 import transformers
 from inputs import Data
 from torch import Tensor, nn
+
+import models
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 Inputs = tuple[Tensor, ...]

@@ -87,24 +87,36 @@ def significant_strides(x):
     return [stride for stride, size in zip(x.stride(), x.shape, strict=True) if size > 1 and x.numel()]
 
 
-def assert_agrees(want, got, min_db=25):
-    """The same structure, dtypes, shapes and strides, and nearly the same numbers."""
+class LowSqnr(AssertionError):
+    """The numbers are finite but too far apart, and all else agrees."""
+
+
+def _sqnrs(want, got):
+    """Of each float tensor that differs. All else must be equal."""
     assert type(got).__name__ == type(want).__name__ or (isinstance(got, Tensor) and isinstance(want, Tensor))
     if isinstance(want, dict):
         assert list(got) == list(want)
-        assert_agrees(list(want.values()), list(got.values()), min_db)
+        yield from _sqnrs(list(want.values()), list(got.values()))
     elif isinstance(want, list | tuple):
         for wanted, given in zip(want, got, strict=True):
-            assert_agrees(wanted, given, min_db)
+            yield from _sqnrs(wanted, given)
     elif isinstance(want, Tensor):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         assert significant_strides(got) == significant_strides(want)
         if want.is_floating_point() and not torch.equal(got, want):
-            assert sqnr_db(want, got) >= min_db
+            yield sqnr_db(want, got)
         else:
             assert torch.equal(got, want)
     else:
         assert got == want
+
+
+def assert_agrees(want, got, min_db=25):
+    """The same structure, dtypes, shapes and strides, and nearly the same numbers."""
+    sqnrs = list(_sqnrs(want, got))
+    assert all(sqnr > -math.inf for sqnr in sqnrs), f"a result is not finite: {sqnrs}"
+    if min(sqnrs, default=math.inf) < min_db:
+        raise LowSqnr(f"{min(sqnrs):.1f} dB is less than {min_db}")
 
 
 @torch.no_grad()

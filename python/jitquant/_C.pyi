@@ -72,6 +72,7 @@ class LayerInfo:
 class Layer(LayerInfo):
     id: int
     twin: int
+    first_of_op: int
     observer: Module
     weight: Tensor
     bias: Tensor | None
@@ -162,6 +163,7 @@ def favours_rotation(matrix: Tensor, /) -> bool: ...
 def round_to_fp16(weight: Tensor, /) -> Tensor: ...
 
 class Plan:
+    module: Module
     layers: list[Layer]
 
 PACKED_PREFIX: str

@@ -18,6 +18,7 @@ from .api import QConfigDict, analyze, prepare_jit, quantize_dynamic_jit
 from .fidelity import Fidelity
 from .intake.batches import Call, calls, run_all
 from .intake.compiling import compiled
+from .numerics.weights import identity
 from .post_training.schemes import higher_precision
 from .post_training.tables import choose_layers_and_tables
 from .qconfig import default_qconfig
@@ -79,7 +80,7 @@ def _calibrate(prepared: ScriptModule, batch_calls: Iterator[Call], total: int |
 def _groups(layers: list[_C.Layer]) -> list[int]:
     """The id of the first layer that each moves with: one of its module or, if frozen, of its weight."""
     first: dict[Hashable, int] = {}
-    return [first.setdefault(x.path or x.weight.data_ptr(), x.id) for x in layers]
+    return [first.setdefault(x.path or identity(layers[x.first_of_op].weight), x.id) for x in layers]
 
 
 class Search:

@@ -33,7 +33,9 @@ PYBIND11_MODULE(_C, module) {
   module.def("favours_rotation", &api::favoursRotation);
   module.def("round_to_fp16", &api::roundToFp16);
 
-  py::class_<Plan>(module, "Plan").def_readonly("layers", &Plan::layers);
+  py::class_<Plan>(module, "Plan")
+      .def_readonly("module", &Plan::module)
+      .def_readonly("layers", &Plan::layers);
   module.attr("PACKED_PREFIX") = kPackedWeightPrefix;
   module.def("prepare", &prepare);
   module.def("prepare_qat", &prepareQat);

@@ -73,6 +73,7 @@ void bindLayers(py::module_& module) {
   py::class_<Layer, LayerInfo>(module, "Layer")
       .def_readonly("id", &Layer::id)
       .def_readonly("twin", &Layer::twin)
+      .def_readonly("first_of_op", &Layer::firstOfOp)
       .def_readonly("observer", &Layer::observer)
       .def_readonly("weight", &Layer::weight)
       .def_readonly("bias", &Layer::bias)

@@ -28,7 +28,8 @@ struct AttentionHead {
   const float* upcoming[3] = {};
 };
 
-// Queries are worked on in blocks of this many.
+// Queries are worked on in blocks of this many. It decides how results round, so it is the same for every
+// tile.
 inline constexpr int64_t kQueryBlock = 24;
 
 template <Isa>

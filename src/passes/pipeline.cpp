@@ -178,7 +178,7 @@ Plan analyze(const Module& prepared, const RangeReader& readRange, const Analysi
 }
 
 Module lower(const Plan& plan, const std::vector<LayerChoice>& choices, bool debug) {
-  checkChoices(plan.layers, choices);
+  checkChoices(plan.layers, choices, plan.isTrained);
   const c10::NoGradGuard noGrad;
   Module module = privateCopy(plan.module);
   for (const GraphPtr& graph : graphsOf(module)) applyChoices(graph, choices);

@@ -277,3 +277,9 @@ def test_a_model_with_no_quantized_layer_is_explained(make, batches, why):
     with pytest.warns(UserWarning, match=f"no layer was quantized.*{why}") as caught:
         jitquant.quantize(make().eval(), batches)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_the_weights_of_a_bare_recurrent_layer_are_raised_together():
+    model, x = nn.GRUCell(64, 64).eval(), torch.randn(64, 64)
+    quantized = jitquant.quantize(model, x.split(16), min_sqnr_db=55)
+    assert sqnr_db(model(x), quantized(x)) > 55

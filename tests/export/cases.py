@@ -7,8 +7,8 @@ from torch import nn
 
 import jitquant
 from agreement import STATIC, Parts, conv, quantized
-from api.test_ops import CASES, CHANNELS, SIZE, Between, Excite
 from formats.families import DYNAMIC, FAMILIES, FOLDER, FP16, VERSION, load
+from models.static.test_ops import CASES, CHANNELS, SIZE, Between, Excite
 
 
 def converted(model, *inputs, qconfig=STATIC, trace=False, **options):

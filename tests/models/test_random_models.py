@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import jitquant
-from agreement import STATIC, assert_same_behaviour, cloned, compiled, quantized, reloaded, sqnr_db
-from random_models import SHAPE, random_model
+from agreement import STATIC, LowSqnr, assert_same_behaviour, cloned, compiled, quantized, reloaded, sqnr_db
+from models.random_models import SHAPE, random_model
 
 # JITQUANT_RANDOM_MODELS=5000 runs the long form.
 COUNT = int(os.environ.get("JITQUANT_RANDOM_MODELS", "60"))
@@ -43,7 +43,7 @@ def test_a_random_model_behaves_as_in_float(seed, tmp_path):
 
     try:
         check(*calls)
-    except AssertionError:
+    except LowSqnr:
         if is_miscompiled(model, calls):
             pytest.skip("TorchScript itself changes this model's results")
         # One static scale cannot serve calls whose sizes differ by far. A fault shows in a lone call too.

@@ -1,6 +1,8 @@
 #include <jitquant/quantize.h>
+#include <torch/csrc/jit/serialization/import.h>
 
 #include <cmath>
+#include <filesystem>
 
 #include "passes/ir/attribute_names.h"
 #include "passes/quantize/passes.h"
@@ -67,6 +69,13 @@ TEST(Api, ForgetsABatchThatFailed) {
   EXPECT_ANY_THROW(prepared.forward({randn({1, 4, 5, 5}).mul(100)}));
   prepared.forward({x});
   EXPECT_TRUE(jitquant::convert(prepared).forward({x}).toTensor().equal(want));
+}
+
+TEST(Api, ConvertsAModelThatVersion1Prepared) {
+  const auto folder = std::filesystem::path(__FILE__).parent_path().parent_path();
+  const Module prepared = torch::jit::load(folder / "formats/prepared/v1/cpp.pt");
+  EXPECT_EQ(schemesOf(jitquant::convert(prepared)),
+            ":static :dynamic :dynamic :dynamic :dynamic :fp16 ");
 }
 
 TEST(Api, NamesMistakes) {

@@ -155,12 +155,6 @@ TEST(Lower, GivesASumOfALinearLayerAndAConvolutionTheStridesOfFloat) {
   expectFusedSumLikeFloat("one", "y + self.conv(x)", at::MemoryFormat::Contiguous);
 }
 
-// jitquant::merge_orders puts a dimension along which the first operand is broadcast elsewhere than torch
-// does.
-TEST(Lower, DISABLED_GivesASumWithABroadcastFirstOperandTheStridesOfFloat) {
-  expectFusedSumLikeFloat("one", "y + self.conv(x)", at::MemoryFormat::ChannelsLast);
-}
-
 // The final ops, with every layer in dynamic int8 and every table in 8 bits.
 std::string finalDynamicOps(const std::string& body) {
   const Module original = denseModel(body), model = converted(original, dynamicInt8);

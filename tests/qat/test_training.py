@@ -10,7 +10,7 @@ from torch.ao import quantization as ao
 import jitquant
 from agreement import STATIC, Parts, batch_norm, cloned, conv, ops, reasons, reloaded, schemes, sqnr_db
 from jitquant import FakeQuantize, QConfig, default_qat_qconfig
-from random_models import SHAPE, random_model
+from models.random_models import SHAPE, random_model
 
 # With 16 levels, a rounding that convert adds, drops or moves changes nearly every result.
 COARSE = QConfig(FakeQuantize.with_args(quant_min=0, quant_max=15), weight_bits=4)

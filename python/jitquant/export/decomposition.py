@@ -61,8 +61,8 @@ class _Decomposer:
         """Of quantized rows, from a layer that reads them."""
         reader = rows.uses()[0].user
         if reader.kind() == "jitquant::dequantize_rows":
-            return int(reader.output().uses()[0].user.inputsAt(1).toIValue().size(1))
-        weight: Weight = self._argument(reader.inputsAt(2))
+            return int(arguments(reader.output().uses()[0].user)["weight"].toIValue().size(1))
+        weight: Weight = self._argument(next(filter(_packed_name, reader.inputs())))
         return weight.values.size(1)
 
     def _decompose(self, node: Node) -> None:
@@ -88,9 +88,10 @@ class _Decomposer:
         if held is None or not source.kind().startswith("aten::"):
             return
         if node.kind() == "aten::clamp":
-            for i in (1, 2):
-                bound = (node.inputsAt(i).toIValue() - held.grid.zero_point) * held.grid.scale
-                node.replaceInput(i, self._target.value(bound))
+            for i, (name, level) in enumerate(arguments(node).items()):
+                if name != "self":
+                    bound = (level.toIValue() - held.grid.zero_point) * held.grid.scale
+                    node.replaceInput(i, self._target.value(bound))
         # Python cannot name the node after this one, so a placeholder marks the place.
         marker = self._target.value(None).node()
         marker.moveAfter(node)

@@ -51,7 +51,7 @@ class StagedWriter {
   JITQUANT_INLINE void expect(int64_t index) { target_.index = index - rows_ * target_.stride; }
 
  private:
-  static constexpr int kRowsPerFlush = 24;
+  static constexpr int kRowsPerFlush = 3 * kMostRowsAtOnce;
 
   JITQUANT_INLINE void flush() {
     if (rows_ > 0) writeStaged(epilogue_, target_, tile_, rows_);

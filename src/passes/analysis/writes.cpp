@@ -66,8 +66,9 @@ std::unordered_set<const Value*> writtenTensors(const GraphPtr& graph) {
 void removeUnusedOps(const GraphPtr& graph) {
   const std::vector<Node*> nodes = allNodes(graph);
   for (Node* node : std::views::reverse(nodes)) {
-    if (!node->hasUses() && node->blocks().empty() && !node->hasSideEffects() && !mayWrite(node))
-      node->destroy();
+    // An op without results, such as an assignment to an attribute, is there only for its effect.
+    const bool hasEffect = node->outputs().empty() || node->hasSideEffects() || mayWrite(node);
+    if (!node->hasUses() && node->blocks().empty() && !hasEffect) node->destroy();
   }
 }
 

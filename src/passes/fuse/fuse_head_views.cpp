@@ -8,12 +8,10 @@ namespace {
 
 bool swapsTokensAndHeads(const Node* node) {
   if (node->kind() == aten::permute) {
-    const auto order = torch::jit::toIValue(node->input(1));
+    const auto order = torch::jit::toIValue(argument(node, "dims"));
     return order && order->toIntVector() == std::vector<int64_t>{0, 2, 1, 3};
   }
-  return node->kind() == aten::transpose &&
-         ((constantNumber(node->input(1)) == 1 && constantNumber(node->input(2)) == 2) ||
-          (constantNumber(node->input(1)) == 2 && constantNumber(node->input(2)) == 1));
+  return isTranspose(node, 1, 2);
 }
 
 bool slicesFeatures(const Node* node) {

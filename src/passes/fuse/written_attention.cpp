@@ -38,8 +38,8 @@ Match matchProduct(Node* node) {
   attention.query = node->input(addsMask ? 1 : 0);
   attention.transposedKey = node->input(addsMask ? 2 : 1);
   if (addsMask) {
-    const auto scale = constantNumber(node->input(4));
-    if (!scale || constantNumber(node->input(3)) != 1.0) return std::nullopt;
+    const auto scale = numberArgument(node, "alpha");
+    if (!scale || numberArgument(node, "beta") != 1.0) return std::nullopt;
     attention.scale = *scale;
     attention.masks.push_back({node->input(0)});
   }
@@ -77,13 +77,13 @@ Match matchStep(Node* node, int steps) {
     return matchProduct(node);
   if (isCall(node, aten::mul, 2)) return matchScaling(node, false, steps);
   if (isCall(node, aten::div, 2)) return matchScaling(node, true, steps);
-  if (isCall(node, aten::add, 3) && isTensor(node->input(1)) && constantNumber(node->input(2)) == 1.0) {
+  if (isCall(node, aten::add, 3) && isTensor(node->input(1)) && numberArgument(node, "alpha") == 1.0) {
     Match attention = matchMasking(node, 0, {node->input(1)}, steps);
     return attention || node->kind() != aten::add ? attention
                                                   : matchMasking(node, 1, {node->input(0)}, steps);
   }
-  if (isCall(node, aten::masked_fill, 3) && isHidingFill(node->input(2))) {
-    return matchMasking(node, 0, {node->input(1), constantScalar(node->input(2))}, steps);
+  if (isCall(node, aten::masked_fill, 3) && isHidingFill(argument(node, "value"))) {
+    return matchMasking(node, 0, {argument(node, "mask"), constantScalar(argument(node, "value"))}, steps);
   }
   if (!isCall(node, aten::where, 3)) return std::nullopt;
   const size_t fill = isHidingFill(node->input(1)) ? 1 : 2;
@@ -109,8 +109,8 @@ bool isIdleCast(Node* node) {
 
 Match matchWrittenAttention(Node* softmax) {
   if (softmax->kind() != aten::softmax || softmax->inputs().size() != 3) return std::nullopt;
-  const auto dim = torch::jit::constant_as<int64_t>(softmax->input(1));
-  if (!dim || *dim < -1 || !(softmax->input(2)->mustBeNone() || isFloat32(softmax->input(2))))
+  const auto dim = torch::jit::constant_as<int64_t>(argument(softmax, "dim"));
+  if (!dim || *dim < -1 || !(isOmitted(softmax, "dtype") || isFloat32(argument(softmax, "dtype"))))
     return std::nullopt;
   Match attention = matchScores(softmax->input(0), softmax, kMaxSteps);
   if (!attention) return std::nullopt;

@@ -73,6 +73,7 @@ std::string pathOf(const Node* node);
 std::vector<int64_t> layerIdsOf(const Node* node);
 
 const char* schemeName(Scheme scheme);
+// Until applyChoices, it says only whether the layer may become static.
 Scheme schemeOf(const Node* node);
 void setScheme(Node* node, Scheme scheme);
 

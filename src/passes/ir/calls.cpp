@@ -64,6 +64,19 @@ std::optional<std::string> textArgument(const Node* call, const char* name) {
   return torch::jit::constant_as<std::string>(argument(call, name));
 }
 
+bool isTranspose(const Node* call, int64_t first, int64_t second) {
+  if (call->kind() != aten::transpose) return false;
+  const auto dim = [&](const char* name) { return torch::jit::constant_as<int64_t>(argument(call, name)); };
+  return (dim("dim0") == first && dim("dim1") == second) || (dim("dim0") == second && dim("dim1") == first);
+}
+
+bool isWholeSlice(const Node* call) {
+  return call->kind() == aten::slice && isTensor(call->input(0)) &&
+         (isOmitted(call, "start") || numberArgument(call, "start") == 0.0) &&
+         (isOmitted(call, "end") || numberArgument(call, "end") == static_cast<double>(INT64_MAX)) &&
+         numberArgument(call, "step") == 1.0;
+}
+
 Node* insertCall(Graph& graph, Symbol op, const Arguments& arguments) {
   const auto keywords = c10::fmap(arguments.list(), [&](const Argument& given) {
     return NamedValue(given.name, given.value.value(graph));

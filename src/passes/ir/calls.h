@@ -49,6 +49,11 @@ std::optional<std::string> textArgument(const Node* call, const char* name);
 
 inline bool isOmitted(const Node* call, const char* name) { return argument(call, name)->mustBeNone(); }
 
+// Whether it is an aten::transpose of these two dimensions, in either order.
+bool isTranspose(const Node* call, int64_t first, int64_t second);
+// Whether it is an aten::slice that keeps all of a tensor.
+bool isWholeSlice(const Node* call);
+
 // Inserts a call at the graph's insertion point. Omitted arguments take their defaults.
 Node* insertCall(Graph& graph, Symbol op, const Arguments& arguments);
 

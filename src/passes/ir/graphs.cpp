@@ -53,14 +53,6 @@ bool isSizeOf(const Value* value, const Value* tensor, int64_t dim) {
          constantNumber(node->input(1)) == static_cast<double>(dim);
 }
 
-bool isWholeSlice(const Node* node) {
-  if (node->kind() != aten::slice || !isTensor(node->input(0))) return false;
-  const Value *start = node->input(2), *end = node->input(3);
-  return (start->mustBeNone() || constantNumber(start) == 0.0) &&
-         (end->mustBeNone() || constantNumber(end) == static_cast<double>(INT64_MAX)) &&
-         constantNumber(node->input(4)) == 1.0;
-}
-
 TensorIdentity identityOf(const std::optional<at::Tensor>& tensor) {
   if (!tensor) return {};
   return {tensor->const_data_ptr(), tensor->sizes().vec(), tensor->strides().vec()};

@@ -43,9 +43,6 @@ std::optional<int64_t> listLength(const Value* list);
 // Whether `value` is the result of `tensor.size(dim)`.
 bool isSizeOf(const Value* value, const Value* tensor, int64_t dim);
 
-// Whether `node` is a slice that keeps everything.
-bool isWholeSlice(const Node* node);
-
 // Equal for tensors that show the same memory in the same way.
 using TensorIdentity = std::tuple<const void*, std::vector<int64_t>, std::vector<int64_t>>;
 TensorIdentity identityOf(const std::optional<at::Tensor>& tensor);

@@ -23,7 +23,9 @@ class LayerList {
     const std::vector<Matrix> matrices = matricesOf(node);
     std::vector<Node*>& copies =
         copies_[{node->s(key::layerObserver()), identityOf(matrices.front().weight)}];
-    const auto describe = [&](const Matrix& matrix) { return append(node, matrix); };
+    const auto describe = [&, first = layers_.size()](const Matrix& matrix) {
+      return append(node, matrix, first);
+    };
     node->is_(key::layers(), copies.empty() ? c10::fmap(matrices, describe) : layerIdsOf(copies.front()));
     copies.push_back(node);
   }
@@ -53,11 +55,12 @@ class LayerList {
                                                                         : std::nullopt;
   }
 
-  int64_t append(Node* node, const Matrix& matrix) {
+  int64_t append(Node* node, const Matrix& matrix, size_t firstOfOp) {
     const std::string& name = node->s(key::layerObserver());
     Layer layer;
     static_cast<LayerInfo&>(layer) = describeLayer(node, observed_.at(name).settings);
     layer.id = layers_.size();
+    layer.firstOfOp = firstOfOp;
     layer.observer = observers_.attr(name).toModule();
     layer.weight = matrix.weight;
     layer.bias = matrix.bias;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/winograd.h"
+
 namespace jitquant::passes {
 namespace {
 
@@ -24,9 +26,23 @@ bool suits(const WeightFormat& format, const Layer& layer) {
                     format);
 }
 
+bool hasShapeOf(const WeightFormat& format, const at::Tensor& weight) {
+  const auto isMatrix = [&](const at::Tensor& values, int64_t rowsPerChannel) {
+    return values.sizes().equals({rowsPerChannel * weight.size(0), weight.size(1)});
+  };
+  return std::visit(
+      Overloaded{
+          [](const auto& /*keepsItsWeight*/) { return true; },
+          [&](const Fp16& fp16) { return isMatrix(fp16.weight, 1); },
+          [&](const StaticInt8& int8) { return int8.weight.values.sizes() == weight.sizes(); },
+          [&](const WinogradInt8& int8) { return isMatrix(int8.weight.values, kernels::kWinogradPositions); },
+          [&](const DynamicInt8& int8) { return isMatrix(int8.weight.values, 1); }},
+      format);
+}
+
 }  // namespace
 
-void checkChoices(const std::vector<Layer>& layers, const std::vector<LayerChoice>& choices) {
+void checkChoices(const std::vector<Layer>& layers, const std::vector<LayerChoice>& choices, bool isTrained) {
   TORCH_CHECK_VALUE(choices.size() == layers.size(), "the plan has ", layers.size(),
                     " layers, but there are ", choices.size(),
                     " choices. Give one for each layer, in their order.");
@@ -36,6 +52,11 @@ void checkChoices(const std::vector<Layer>& layers, const std::vector<LayerChoic
                       "' must stay in float, since ", layer.whyFloat.value_or(""), ".");
     TORCH_CHECK_VALUE(suits(choice.format, layer), layer.op, " layer '", layer.path,
                       "' cannot take the format that was chosen for it.");
+    TORCH_CHECK_VALUE(!(isTrained && layer.input && std::holds_alternative<DynamicInt8>(choice.format)),
+                      layer.op, " layer '", layer.path,
+                      "' was trained with a static scale, so it cannot be dynamic.");
+    TORCH_CHECK_VALUE(hasShapeOf(choice.format, layer.weight), "the weight that was chosen for ", layer.op,
+                      " layer '", layer.path, "' does not match its shape, ", layer.weight.sizes(), ".");
   }
 }
 

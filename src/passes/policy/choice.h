@@ -62,8 +62,10 @@ struct LayerChoice {
   bool keepsFloat() const { return std::holds_alternative<KeepFloat>(format); }
 };
 
-// Raises unless there is one choice for each layer, in a format that suits it.
-void checkChoices(const std::vector<Layer>& layers, const std::vector<LayerChoice>& choices);
+// Raises unless there is one choice for each layer, in a format that suits it. A layer that was trained with
+// a static input cannot be given a dynamic one.
+void checkChoices(const std::vector<Layer>& layers, const std::vector<LayerChoice>& choices,
+                  bool isTrained = false);
 
 // For std::visit.
 template <class... Cases>

@@ -38,6 +38,8 @@ struct Layer : LayerInfo {
   size_t id = 0;
   // The first layer that has the same weight, bias, op and settings. One quantized weight can serve them all.
   size_t twin = 0;
+  // The first layer of its op. The weights of a recurrent op all take one format.
+  size_t firstOfOp = 0;
   Module observer;
   at::Tensor weight;
   std::optional<at::Tensor> bias;

@@ -7,7 +7,7 @@
 namespace jitquant::passes {
 
 struct Selection {
-  // The patterns that become one operator each, or that pass uint8 on. In execution order.
+  // The patterns that become one operator each, or that pass uint8 on. restoreLayouts appends its own.
   std::vector<Pattern> patterns;
   Int8Values int8Values;
   // The uses that training rounded, and that neither the producer nor a static layer rounds.

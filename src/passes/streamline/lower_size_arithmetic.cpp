@@ -17,11 +17,14 @@ std::optional<Symbol> integerOp(Node* node) {
   if (node->kind() == aten::mul && inputs == 2) return aten::mul;
   if (node->kind() == aten::floor_divide && inputs == 2) return aten::floordiv;
   if (inputs != 3) return std::nullopt;
-  if (node->kind() == aten::div && torch::jit::constant_as<std::string>(node->input(2)) == "floor")
+  if (node->kind() == aten::div && hasArgument(node, "rounding_mode") &&
+      textArgument(node, "rounding_mode") == "floor")
     return aten::floordiv;
   const bool isSum = node->kind() == aten::add || node->kind() == aten::sub;
-  return isSum && isInt(node->input(2)) && constantNumber(node->input(2)) == 1.0 ? std::optional(node->kind())
-                                                                                 : std::nullopt;
+  return isSum && hasArgument(node, "alpha") && isInt(argument(node, "alpha")) &&
+                 numberArgument(node, "alpha") == 1.0
+             ? std::optional(node->kind())
+             : std::nullopt;
 }
 
 class Integers {

@@ -62,7 +62,7 @@ class GeluMatcher {
   bool isCall(Value* value, Symbol op, size_t inputs) const {
     const Node* node = value->node();
     if (node->kind() != op || node->inputs().size() != inputs || written_.contains(value)) return false;
-    return op != aten::add || constantNumber(node->input(2)) == 1.0;
+    return op != aten::add || numberArgument(node, "alpha") == 1.0;
   }
 
   // Appends the factors that are not constants, and returns the product of those that are.

@@ -54,12 +54,13 @@ std::optional<Cut> cutFor(Node* reader) {
   if ((reader->kind() != aten::select && reader->kind() != aten::slice) ||
       !hasRole(reader, Role::PassThrough))
     return std::nullopt;
-  const auto dim = constantInt(reader->input(1));
-  const auto start = reader->input(2)->mustBeNone() ? 0 : constantInt(reader->input(2));
+  const auto dim = constantInt(argument(reader, "dim"));
+  const Value* first = argument(reader, reader->kind() == aten::slice ? "start" : "index");
+  const auto start = first->mustBeNone() ? 0 : constantInt(first);
   if (!dim || !start || *dim == -1 || *start == INT64_MAX) return std::nullopt;
   std::optional<int64_t> end = *start < 0 ? INT64_MAX : *start + 1;
   if (reader->kind() == aten::slice)
-    end = reader->input(3)->mustBeNone() ? INT64_MAX : constantInt(reader->input(3));
+    end = isOmitted(reader, "end") ? INT64_MAX : constantInt(argument(reader, "end"));
   if (!end) return std::nullopt;
   if (*start < 0)
     return *end < 0 || *end == INT64_MAX ? std::optional(Cut{*dim, *start, INT64_MAX}) : std::nullopt;
@@ -91,10 +92,7 @@ std::vector<Node*> attentionBehind(Value* merged) {
   if (reshape->kind() != aten::reshape || merged->uses().size() != 1) return {};
   Node *transpose = reshape->input(0)->node(), *shape = reshape->input(1)->node();
   if (shape->kind() != prim::ListConstruct || listLength(shape->output()) != 3) return {};
-  if (transpose->kind() != aten::transpose || soleUser(transpose->output()) != reshape) return {};
-  if (std::minmax({constantInt(transpose->input(1)), constantInt(transpose->input(2))}) !=
-      std::pair(std::optional<int64_t>(1), std::optional<int64_t>(2)))
-    return {};
+  if (!isTranspose(transpose, 1, 2) || soleUser(transpose->output()) != reshape) return {};
   Node* attention = transpose->input(0)->node();
   if (attention->kind() != aten::scaled_dot_product_attention || soleUser(attention->output()) != transpose)
     return {};

@@ -60,15 +60,15 @@ class GraphQuantizer {
       const auto entry = placements.find(node->i(key::site()));
       if (entry == placements.end() || (!entry->second.layer && entry->second.operands.empty())) continue;
       placed[node] = &entry->second;
-      for (Node* twin : twinsOf(node, ops)) {
-        if (!placements.contains(twin->i(key::site()))) placed.emplace(twin, &entry->second);
+      for (Node* copy : copiesOf(node, ops)) {
+        if (!placements.contains(copy->i(key::site()))) placed.emplace(copy, &entry->second);
       }
     }
     return placed;
   }
 
   // The copies of an op that take its turn in other branches.
-  std::vector<Node*> twinsOf(Node* node, const std::vector<Node*>& ops) {
+  std::vector<Node*> copiesOf(Node* node, const std::vector<Node*>& ops) {
     const std::vector<Node*> copies = c10::filter(ops, [&](Node* other) { return areCopies(node, other); });
     const auto turn = [&](Node* copy) {
       return std::count_if(copies.begin(), std::ranges::find(copies, copy),

@@ -3,7 +3,7 @@
 #include "passes/analysis/mutable_attributes.h"
 #include "passes/analysis/shared_uses.h"
 #include "passes/analysis/stored_values.h"
-#include "passes/analysis/written_tensors.h"
+#include "passes/analysis/writes.h"
 #include "passes/support/models.h"
 
 namespace jitquant::passes {
@@ -32,6 +32,35 @@ graph(%x : Tensor, %flag : bool):
 TEST(WrittenTensors, IncludeAliasesOfAWriteInABranch) {
   const GraphPtr graph = parse(kWrites);
   EXPECT_EQ(namesIn(graph, writtenTensors(graph)), "a view same");
+}
+
+TEST(WrittenTensors, IncludeOnlyStatisticsThatANormUpdates) {
+  const GraphPtr graph = parse(R"(
+graph(%x : Tensor, %mean : Tensor):
+  %none : NoneType = prim::Constant()
+  %yes : bool = prim::Constant[value=1]()
+  %eps : float = prim::Constant[value=0.1]()
+  %a : Tensor = aten::neg(%x)
+  %b : Tensor = aten::instance_norm(%a, %none, %none, %none, %none, %yes, %eps, %eps, %yes)
+  %c : Tensor = aten::neg(%b)
+  %d : Tensor = aten::instance_norm(%c, %none, %none, %mean, %mean, %yes, %eps, %eps, %yes)
+  %e : Tensor = aten::neg(%d)
+  return (%e))");
+  EXPECT_FALSE(mayWriteBetween(named(graph, "a")->node(), named(graph, "c")->node()));
+  EXPECT_TRUE(mayWriteBetween(named(graph, "c")->node(), named(graph, "e")->node()));
+}
+
+TEST(RemoveUnusedOps, KeepsWritesAndBranches) {
+  const GraphPtr graph = parse(kWrites);
+  graph->eraseOutput(0);
+  removeUnusedOps(graph);
+  EXPECT_EQ(ops(graph), "neg t abs relu_ mul mul");
+}
+
+TEST(RemoveUnusedOps, KeepsAnAssignmentToAnAttribute) {
+  const GraphPtr graph = forwardOf(moduleWith({{"a", {4}}}, forwardWith("self.a = x.neg()\nreturn x")));
+  removeUnusedOps(graph);
+  EXPECT_EQ(count(graph, "prim::SetAttr"), 1);
 }
 
 TEST(SharedUses, ShareOnlyWhatIsEqualUnchangedAndInScope) {

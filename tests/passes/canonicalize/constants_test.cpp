@@ -26,6 +26,48 @@ TEST(Simplify, KeepsActiveDropoutAndTheBranchOfATrainingModule) {
   EXPECT_EQ(count(forwardOf(model), "prim::If"), 0);
 }
 
+TEST(Simplify, KeepsAWriteThroughIdleDropout) {
+  const GraphPtr graph = parse(R"(
+graph(%x : Tensor):
+  %p : float = prim::Constant[value=0.5]()
+  %no : bool = prim::Constant[value=0]()
+  %y : Tensor = aten::neg(%x)
+  %same : Tensor = aten::dropout(%y, %p, %no)
+  %written : Tensor = aten::relu_(%same)
+  return (%y))");
+  simplify(graph);
+  EXPECT_EQ(ops(graph), "neg relu_");
+}
+
+TEST(FoldConstants, DecidesBranchesAndDropsUnusedOps) {
+  const GraphPtr graph = parse(R"(
+graph(%x : Tensor):
+  %two : int = prim::Constant[value=2]()
+  %same : bool = aten::eq(%two, %two)
+  %unused : Tensor = aten::sin(%x)
+  %out : Tensor = prim::If(%same)
+    block0():
+      %a : Tensor = aten::neg(%x)
+      -> (%a)
+    block1():
+      %b : Tensor = aten::abs(%x)
+      -> (%b)
+  return (%out))");
+  foldConstants(graph);
+  EXPECT_EQ(ops(graph), "neg");
+}
+
+TEST(InlineCalls, LeavesOutTrainingBranchesOnlyForEvalMode) {
+  const auto inlined = [](bool forEvalMode) {
+    const Module model =
+        privateCopy(moduleWith({}, forwardWith("return x.sin() if self.training else x.cos()")));
+    inlineCalls(model, forEvalMode);
+    return ops(forwardOf(model));
+  };
+  EXPECT_EQ(inlined(true), "cos");
+  EXPECT_EQ(inlined(false), "sin cos");
+}
+
 TEST(FoldIdentityTests, SeesThroughBranches) {
   const GraphPtr graph = after(simplify, R"(
   p, q = x, x

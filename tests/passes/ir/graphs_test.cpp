@@ -1,5 +1,6 @@
 #include "passes/support/graphs.h"
 
+#include "passes/analysis/writes.h"
 #include "passes/ir/script.h"
 
 namespace jitquant::passes {

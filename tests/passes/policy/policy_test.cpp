@@ -24,7 +24,8 @@ TEST(CheckChoices, AllowsEachLayerItsFormats) {
   const auto allowed = [&](const Layer& layer) {
     std::vector<std::string> names;
     for (const auto& format : formats) {
-      if (!fails("layer 'part'", [&] { checkChoices({layer}, {{format.second}}); }))
+      const auto check = [&] { checkChoices({layer}, {{format.second}}); };
+      if (!fails("layer 'part' cannot take", check) && !fails("layer 'part' must stay", check))
         names.push_back(format.first);
     }
     return spaced(names);
@@ -42,6 +43,17 @@ TEST(CheckChoices, AllowsEachLayerItsFormats) {
   EXPECT_EQ(allowed(conv), "float");
   EXPECT_TRUE(fails("must stay in float, since it is odd", [&] { checkChoices({conv}, {{StaticInt8{}}}); }));
   EXPECT_TRUE(fails("there are 0 choices", [&] { checkChoices({conv}, {}); }));
+}
+
+TEST(CheckChoices, RefusesAnotherShapeAndAnotherRoundingThanTrainingHad) {
+  Layer layer = layerOfKind(LayerKind::Linear, {4, 6});
+  const DynamicInt8 matching{{layer.weight}};
+  layer.input = kFixedParams;
+  EXPECT_NO_THROW(checkChoices({layer}, {{matching}}));
+  EXPECT_TRUE(
+      fails("does not match its shape", [&] { checkChoices({layer}, {{DynamicInt8{{layer.weight.t()}}}}); }));
+  EXPECT_TRUE(
+      fails("trained with a static scale", [&] { checkChoices({layer}, {{matching}}, /*isTrained=*/true); }));
 }
 
 TEST(ReasonForFloat, GivesTheFirstThatHolds) {

@@ -36,6 +36,16 @@ TEST(ApplyChoices, ShiftsAnInputBeforeItsGains) {
       areClose(run(lowering.module, x), run(lowering.plan.module, x.sub(0.5).mul(gains.view({4, 1, 1})))));
 }
 
+TEST(ApplyChoices, RefusesAFormThatTheGeometryRulesOut) {
+  const auto refuses = [](const std::string& call, const WeightFormat& format, const std::string& cause) {
+    const Lowering lowering(Stage::Analyzed, convModel("return " + call));
+    const std::vector<LayerChoice> choices(lowering.plan.layers.size(), {format});
+    return fails(cause, [&] { applyChoices(lowering.graph, choices); });
+  };
+  EXPECT_TRUE(refuses("torch.conv2d(x, self.w, None, 2)", WinogradInt8{}, "its stride is not 1"));
+  EXPECT_TRUE(refuses("torch.conv2d(x, self.point, None, 1, 1)", DynamicInt8{}, "its padding is not 0"));
+}
+
 TEST(ApplyChoices, GivesARecurrentOpOneFormat) {
   const Lowering lowering(Stage::Analyzed, denseModel(kCell), keepFloat);
   EXPECT_TRUE(fails("one format", [&] { applyChoices(lowering.graph, {{Fp16{}}, {DynamicInt8{}}}); }));
