@@ -22,9 +22,11 @@ class Settings:
     embeddings_only: bool
     allows_winograd: bool
     quantizes_backward: bool
+    every_layer: bool
     activation_observer: int
     weight_observer: int
     needs_calibration: bool
+    fits_scales: bool
     def __init__(
         self,
         *,
@@ -35,6 +37,7 @@ class Settings:
         embeddings_only: bool,
         allows_winograd: bool,
         quantizes_backward: bool,
+        every_layer: bool,
         activation_observer: int,
         weight_observer: int,
     ) -> None: ...

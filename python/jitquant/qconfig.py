@@ -31,6 +31,7 @@ class QConfig:
             None allows it if `activations` is "auto". It is never used with `torch.ao` observers, in
             training, or with fewer than 8 bits.
         quantize_backward: In training, round gradients to 8 bits wherever a value is rounded to integers.
+        every_layer: Also quantize the layers that are too small to gain from it.
     """
 
     activation: MakeObserver | None = None
@@ -42,6 +43,7 @@ class QConfig:
     embeddings_only: bool = dataclasses.field(default=False, kw_only=True)
     winograd: bool | None = dataclasses.field(default=None, kw_only=True)
     quantize_backward: bool = dataclasses.field(default=False, kw_only=True)
+    every_layer: bool = dataclasses.field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.weight_bits, int) or not 4 <= self.weight_bits <= 8:
@@ -201,6 +203,7 @@ class QConfigMap:
             embeddings_only=qconfig.embeddings_only,
             allows_winograd=wants_winograd and qconfig.weight_bits == 8,
             quantizes_backward=qconfig.quantize_backward,
+            every_layer=qconfig.every_layer,
             activation_observer=self._number(qconfig.activation),
             weight_observer=self._number(qconfig.weight),
         )

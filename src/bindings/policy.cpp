@@ -24,9 +24,10 @@ void bindSettings(py::module_& module) {
       .value("DYNAMIC", Activations::Dynamic);
 
   py::class_<Settings>(module, "Settings")
-      .def(py::init<bool, Activations, int64_t, int64_t, bool, bool, bool, int64_t, int64_t>(), py::kw_only(),
-           "is_fp16"_a, "activations"_a, "weight_bits"_a, "embedding_bits"_a, "embeddings_only"_a,
-           "allows_winograd"_a, "quantizes_backward"_a, "activation_observer"_a, "weight_observer"_a)
+      .def(py::init<bool, Activations, int64_t, int64_t, bool, bool, bool, bool, int64_t, int64_t>(),
+           py::kw_only(), "is_fp16"_a, "activations"_a, "weight_bits"_a, "embedding_bits"_a,
+           "embeddings_only"_a, "allows_winograd"_a, "quantizes_backward"_a, "every_layer"_a,
+           "activation_observer"_a, "weight_observer"_a)
       .def_readonly("is_fp16", &Settings::isFp16)
       .def_readonly("activations", &Settings::activations)
       .def_readonly("weight_bits", &Settings::weightBits)
@@ -34,9 +35,11 @@ void bindSettings(py::module_& module) {
       .def_readonly("embeddings_only", &Settings::embeddingsOnly)
       .def_readonly("allows_winograd", &Settings::allowsWinograd)
       .def_readonly("quantizes_backward", &Settings::quantizesBackward)
+      .def_readonly("every_layer", &Settings::everyLayer)
       .def_readonly("activation_observer", &Settings::activationObserver)
       .def_readonly("weight_observer", &Settings::weightObserver)
       .def_property_readonly("needs_calibration", &Settings::needsCalibration)
+      .def_property_readonly("fits_scales", &Settings::fitsScales)
       .def(
           "__eq__", [](const Settings& a, const Settings& b) { return a == b; }, py::is_operator())
       .def("__hash__", &hashOf);

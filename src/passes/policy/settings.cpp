@@ -13,6 +13,7 @@ void forEachField(auto& settings, auto visit) {
   visit("embeddings_only", settings.embeddingsOnly);
   visit("allows_winograd", settings.allowsWinograd);
   visit("quantizes_backward", settings.quantizesBackward);
+  visit("every_layer", settings.everyLayer);
   visit("activation_observer", settings.activationObserver);
   visit("weight_observer", settings.weightObserver);
 }

@@ -22,6 +22,8 @@ struct Settings {
   bool embeddingsOnly = false;
   bool allowsWinograd = false;
   bool quantizesBackward = false;
+  // No layer stays in float for its size or its speed.
+  bool everyLayer = false;
   // The caller's numbers for the kinds of observer that the user gave. 0 stands for jitquant's own.
   int64_t activationObserver = 0;
   int64_t weightObserver = 0;
@@ -29,6 +31,11 @@ struct Settings {
   auto operator<=>(const Settings&) const = default;
 
   bool needsCalibration() const { return !isFp16 && activations != Activations::Dynamic && !embeddingsOnly; }
+
+  // Whether a static scale is only a first guess, which gives way for a sample that it does not fit.
+  bool fitsScales() const {
+    return needsCalibration() && activations == Activations::Auto && activationObserver == 0;
+  }
 
   // What is left of these settings for one kind of layer. Tables and recurrent layers are never static.
   Settings forKind(LayerKind kind) const;
