@@ -93,6 +93,9 @@ class RowRounding:
         self, rotate: bool = False, shift: Tensor | None = None, gain: Tensor | None = None
     ) -> None: ...
 
+class Refit:
+    def __init__(self, correction: Tensor | None = None, output_gains: Tensor | None = None) -> None: ...
+
 class KeepFloat: ...
 
 class Fp16:
@@ -106,10 +109,14 @@ class StaticInt8:
         input: QParams,
         input_shift: float | None = None,
         input_gains: Tensor | None = None,
+        refit: Refit | None = None,
     ) -> None: ...
 
 class WinogradInt8:
-    def __init__(self, weight: Int8Weight, input: QParams) -> None: ...
+    def __init__(self, weight: Int8Weight, input: QParams, refit: Refit | None = None) -> None: ...
+
+class SampleInt8:
+    def __init__(self, weight: Int8Weight, input_gains: Tensor | None = None) -> None: ...
 
 class DynamicInt8:
     def __init__(self, weight: Int8Weight, rows: RowRounding = ...) -> None: ...
@@ -118,7 +125,7 @@ class TableRows:
     def __init__(self, bits: int) -> None: ...
 
 # Only for annotations.
-WeightFormat: TypeAlias = KeepFloat | Fp16 | StaticInt8 | WinogradInt8 | DynamicInt8 | TableRows
+WeightFormat: TypeAlias = KeepFloat | Fp16 | StaticInt8 | WinogradInt8 | SampleInt8 | DynamicInt8 | TableRows
 
 class LayerChoice:
     format: WeightFormat

@@ -95,16 +95,24 @@ void bindChoices(py::module_& module) {
       .def(py::init<bool, OptionalTensor, OptionalTensor>(), "rotate"_a = false, "shift"_a = py::none(),
            "gain"_a = py::none());
 
+  py::class_<Refit>(module, "Refit")
+      .def(py::init<OptionalTensor, OptionalTensor>(), "correction"_a = py::none(),
+           "output_gains"_a = py::none());
+
   py::class_<KeepFloat>(module, "KeepFloat").def(py::init<>());
   py::class_<Fp16>(module, "Fp16")
       .def(py::init<at::Tensor, OptionalTensor, bool>(), "weight"_a, "bias"_a,
            "rounds_activations"_a = false);
   py::class_<StaticInt8>(module, "StaticInt8")
-      .def(py::init<Int8Weight, QParams, std::optional<double>, OptionalTensor>(), "weight"_a, "input"_a,
-           "input_shift"_a = py::none(), "input_gains"_a = py::none())
+      .def(py::init<Int8Weight, QParams, std::optional<double>, OptionalTensor, std::optional<Refit>>(),
+           "weight"_a, "input"_a, "input_shift"_a = py::none(), "input_gains"_a = py::none(),
+           "refit"_a = py::none())
       .def_readonly("weight", &StaticInt8::weight);
   py::class_<WinogradInt8>(module, "WinogradInt8")
-      .def(py::init<Int8Weight, QParams>(), "weight"_a, "input"_a);
+      .def(py::init<Int8Weight, QParams, std::optional<Refit>>(), "weight"_a, "input"_a,
+           "refit"_a = py::none());
+  py::class_<SampleInt8>(module, "SampleInt8")
+      .def(py::init<Int8Weight, OptionalTensor>(), "weight"_a, "input_gains"_a = py::none());
   py::class_<DynamicInt8>(module, "DynamicInt8")
       .def(py::init<Int8Weight, RowRounding>(), "weight"_a, "rows"_a = RowRounding());
   py::class_<TableRows>(module, "TableRows").def(py::init<int64_t>(), "bits"_a);

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "kernels/activation.h"
+#include "kernels/clipping.h"
 
 namespace jitquant::kernels {
 
@@ -35,6 +36,8 @@ struct Epilogue {
     float inverseScale = 1;
     float zeroPoint = 0;
   } activated = {};
+
+  ClippingSums clipping = {};
 
   [[gnu::always_inline]] bool activates() const { return activated.function != Activation::none; }
 };

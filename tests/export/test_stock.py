@@ -29,7 +29,11 @@ def test_every_operator_that_a_converted_model_runs_has_a_decomposition():
     }
     # Weights are unpacked at export, and orders are dead once restore_layout is gone.
     suffixes = "_prepack", "_unpack", "_per_channel", "rotate", "_order", "_orders", "isa", "sequence_point"
-    ops = {op for op in ops if not op.endswith(suffixes) and not op.startswith(("fake_quantize", "observe"))}
+    ops = {
+        op
+        for op in ops
+        if not op.endswith(suffixes) and not op.startswith(("fake_quantize", "observe", "count_"))
+    }
     assert ops - set(RULES) == set(), "add a rule for each in jitquant/export"
 
 

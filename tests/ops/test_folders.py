@@ -14,7 +14,7 @@ MAY_INCLUDE = {
     "static/elementwise": {"runtime", "static/values"},
     "static/pixels": {"runtime", "static/values"},
     "static/norms": {"runtime", "static/values", "static/elementwise"},
-    "static/layers": {*SHARED, "static/values"},
+    "static/layers": {*SHARED, "static/values", "static/elementwise"},
     "dynamic": SHARED,
     "training": {"runtime"},
 }

@@ -77,9 +77,17 @@ class _Decomposer:
             self._pass_through(node)
         elif op in RULES:
             given = {name: self._argument(value) for name, value in arguments(node).items()}
+            if given.pop("quiet_below", None) is not None and given.get("x_scale") and "weight" in given:
+                self._note_fixed_scales(given["weight"])
             if op in ("quantize_rows", "layer_norm_quantize"):
                 given["features"] = self._features(list(node.outputs())[-2])
             replace(node, RULES[op](self._target, op, **given))
+
+    def _note_fixed_scales(self, weight: Any) -> None:
+        if isinstance(weight, Weight):
+            self._target.note(
+                "its scales are fixed, so an input beyond those of calibration saturates", weight
+            )
 
     def _pass_through(self, node: Node) -> None:
         """torch's own ops that moved bytes now move floats, which are rounded again without loss."""

@@ -76,6 +76,23 @@ def _apply_table(t: Target, op: str, q: Value, table: Tensor) -> Value:
     return t.rounded(t.aten.squeeze(t.aten.embedding(table.float()[:, None], indices), -1), LEVELS)
 
 
+@rule("try_table")
+def _try_table(t: Target, op: str, x: Value, table: Tensor, **_: Any) -> list[Value]:
+    """With fixed scales the table serves every sample, which leaves the function's own ops dead."""
+    return [_apply_table(t, op, x, table), x, t.value([0])]
+
+
+@rule("mend_samples")
+def _mend_samples(t: Target, op: str, q: Value, **_: Any) -> Value:
+    return q
+
+
+@rule("clamp")
+def _clamp(t: Target, op: str, **arguments: Any) -> Value:
+    x, _ = _operand(t, arguments, INPUT)
+    return Epilogue.taken_from(arguments).apply(t, x)
+
+
 @rule("cat")
 def _cat(t: Target, op: str, tensors: Value, scales: Value, zero_points: Value, **others: Any) -> Value:
     grids = map(Grid, elements(scales), elements(zero_points))
@@ -156,6 +173,8 @@ def _layer(
 
     if weight.geometry and (weight.geometry.transposed or weight.geometry.dims == 3):
         y = _unrounded_layer(t, x, weight, "it is transposed or has three dimensions")
+    elif not grid.scale:
+        y = _unrounded_layer(t, x, weight, "its input has no fixed scale")
     elif not 0 < high - low < math.inf:
         y = _unrounded_layer(t, x, weight, "its result has no scale")
     elif activation == "none" and residual is None and epilogue.grid:

@@ -145,18 +145,25 @@ class Int8Layer:
             values if fitted.rounding.static else values.flatten(1), scales, zero_points, bias
         )
 
-    def _format(self, layer: _C.Layer, weight: _C.Int8Weight, rounding: Rounding) -> "_C.WeightFormat":
+    def _refit(self, fitted: Fit) -> _C.Refit | None:
+        if not self.settings.fits_scales:
+            return None
+        correction, gains = fitted.correction, self.output_gains
+        return _C.Refit(correction if correction is None or gains is None else correction * gains, gains)
+
+    def _format(self, layer: _C.Layer, weight: _C.Int8Weight, fitted: Fit) -> "_C.WeightFormat":
+        rounding, refit = fitted.rounding, self._refit(fitted)
         if not rounding.static:
             return _C.DynamicInt8(weight, _C.RowRounding(rounding.rotate, rounding.shift, rounding.gain))
         # A layer that calibration never reached may share the weight of a static one.
         if not layer.input:
             return _C.DynamicInt8(weight)
         if self.is_winograd:
-            return _C.WinogradInt8(weight, layer.input)
+            return _C.WinogradInt8(weight, layer.input, refit)
         if rounding.shift is None and rounding.gain is None:
-            return _C.StaticInt8(weight, layer.input)
+            return _C.StaticInt8(weight, layer.input, refit=refit)
         shift = None if rounding.shift is None else rounding.shift.item()
-        return _C.StaticInt8(weight, rounding.static, shift, rounding.gain)
+        return _C.StaticInt8(weight, rounding.static, shift, rounding.gain, refit)
 
     def choices(self) -> dict[int, _C.LayerChoice]:
         """The choice for each of the layers, by its id."""
@@ -164,6 +171,6 @@ class Int8Layer:
         weight, details = self._weight(fitted), self._details(fitted)
         reason = NEVER_REACHED if self.settings.needs_calibration and not self.observer.was_reached else ""
         return {
-            layer.id: _C.LayerChoice(self._format(layer, weight, fitted.rounding), reason, details)
+            layer.id: _C.LayerChoice(self._format(layer, weight, fitted), reason, details)
             for layer in self.twins
         }

@@ -30,7 +30,7 @@ template <int kVectors>
 struct PlainStore {
   JITQUANT_INLINE PlainStore(const ConvArgs& args, const ColumnParameters& columns, int64_t column, int count)
       : scaling(args, columns, column),
-        round(args.epilogue),
+        writer(args.epilogue, args.outputStart % args.outputStride + column),
         output(args.epilogue.bytes + args.outputStart + column),
         stride(args.outputStride),
         count(count) {}
@@ -46,7 +46,7 @@ struct PlainStore {
         JITQUANT_UNROLL for (int first = 0; first < kRows * kVectors; first += 4) {
           F32 four[4];
           JITQUANT_UNROLL for (int i = 0; i < 4; ++i) four[i] = sums[(first + i) / kVectors][i % kVectors];
-          store(target + int64_t{first} * kLanes, round(four));
+          writer.write(target + int64_t{first} * kLanes, four, 4 * kLanes);
         }
         return;
       }
@@ -60,12 +60,11 @@ struct PlainStore {
 
   template <int kRows>
   JITQUANT_INLINE void storeRows(uint8_t* target, F32 (&values)[kRows][kVectors], int bytes) const {
-    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r, target += stride)
-        storePartial(target, round(values[r]), bytes);
+    JITQUANT_UNROLL for (int r = 0; r < kRows; ++r, target += stride) writer.write(target, values[r], bytes);
   }
 
   PanelScaling<kVectors> scaling;
-  PlainRounder round;
+  PlainWriter writer;
   uint8_t* output;
   int64_t stride;
   int count;

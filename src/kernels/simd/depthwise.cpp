@@ -50,6 +50,7 @@ void convolveWindows(const ConvArgs args, const DepthwiseWeights weights) {
       const ChannelStep step(args.epilogue, weights, channel, args.inputScale, args.inputZeroPoint);
       const int64_t start = args.outputStart + first * args.outputStride + channel;
       StagedWriter writer(args.epilogue, {start, args.outputStride, count, channel});
+      const PlainWriter plain(args.epilogue, channel);
       for (int p = 0; p < pixels; ++p) {
         F32 values[4];
         step.scale(sumWindow<kAsymmetric>(starts[p] + channel, args.segmentOffsets, weights, channel, count,
@@ -57,7 +58,7 @@ void convolveWindows(const ConvArgs args, const DepthwiseWeights weights) {
                    values);
         const int64_t index = start + p * args.outputStride;
         if (args.epilogue.plain) {
-          storePartial(args.epilogue.bytes + index, PlainRounder(args.epilogue).inBlocks(values), count);
+          plain.writeInBlocks(args.epilogue.bytes + index, values, count);
         } else {
           fromBlocks(values);
           writer.push(values);

@@ -90,7 +90,6 @@ template <int kSize, int kStride>
 void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& weights) {
   // Rows are taken in bands that stay in cache from one step of channels to the next.
   constexpr int64_t kBandBytes = 32 << 10;
-  const PlainRounder round(args.epilogue.plain ? args.epilogue : Epilogue{.low = 0, .high = 0});
   const int64_t channels = weights.layout.channels;
   const int64_t rowBytes = args.width.input * channels;
   const int64_t bandRows = roundUp(
@@ -146,6 +145,7 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
         }
         continue;
       }
+      PlainWriter plain(args.epilogue, channel);
       uint8_t* output = args.epilogue.bytes + start;
       int64_t row = 0;
       // Halves must hold whole blocks.
@@ -153,13 +153,19 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
         repeatLowHalves(step.initialSums.v);
         repeatLowHalves(step.multipliers);
         repeatLowHalves(step.offsets);
+        plain.firsts = joinHalves<0>(plain.firsts, plain.firsts);
+        plain.spans = joinHalves<0>(plain.spans, plain.spans);
         JITQUANT_UNROLL for (auto& column : columns) repeatLowHalves(column[0].v);
         for (; row + 2 <= rows; row += 2, output += outputRowBytes) {
           slide(PairedRows<kSize>{windowRows(row), windowRows(row + 1)}, 2, count,
                 [&](F32(&values)[4]) __attribute__((always_inline)) {
-                  const U8 bytes = round.inBlocks(values);
+                  const U8 bytes = plain.inBlocks(values);
                   storePartial(output, bytes, count);
                   storePartial(output + outputRowBytes, joinHalves<1>(bytes, bytes), count);
+                  if (plain.mayBeClipped(bytes)) [[unlikely]] {
+                    plain.note(output, count, 0, true, bytes, values);
+                    plain.note(output + outputRowBytes, count, kChannels / 2, true, bytes, values);
+                  }
                   output += channels;
                 });
         }
@@ -167,7 +173,7 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
       const auto slideRest = [&](int used) __attribute__((always_inline)) {
         for (; row < rows; ++row) {
           slide(windowRows(row), 1, used, [&](F32(&values)[4]) __attribute__((always_inline)) {
-            storePartial(output, round.inBlocks(values), used);
+            plain.writeInBlocks(output, values, used);
             output += channels;
           });
         }

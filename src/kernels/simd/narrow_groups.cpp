@@ -54,7 +54,7 @@ void convolveStep(const ConvArgs& args, const NarrowGroupWeights& weights, const
     zeroPointTerms[i] = load<I32>(weights.sums + channel + i * kLanes) * (args.inputZeroPoint - kDotOffset);
   }
   const bool plain = args.epilogue.plain;
-  const PlainRounder round(plain ? args.epilogue : Epilogue{.low = 0, .high = 0});
+  const PlainWriter plainWriter(args.epilogue, channel);
   StagedWriter writer(args.epilogue, {start, stride, count, channel});
 
   for (int first = 0; first < pixels; first += kTilePixels) {
@@ -75,7 +75,7 @@ void convolveStep(const ConvArgs& args, const NarrowGroupWeights& weights, const
       JITQUANT_UNROLL for (int i = 0; i < 4; ++i) values[i] =
           scaling[i](toFloat(sums[p][i] - zeroPointTerms[i]));
       if (plain) {
-        storePartial(args.epilogue.bytes + start + (first + p) * stride, round(values), count);
+        plainWriter.write(args.epilogue.bytes + start + (first + p) * stride, values, count);
       } else {
         writer.push(values);
       }

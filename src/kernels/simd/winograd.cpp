@@ -102,7 +102,7 @@ template <int kVectors, Ending kEnding>
 void transformOutput(const WinogradArgs& args, const PackedMatrix& matrix, const Tile* tiles,
                      const float* products, int64_t column, int count) {
   const Writer writer(args.epilogue);
-  const PlainRounder round(kEnding == Ending::plain ? args.epilogue : Epilogue{.low = 0, .high = 0});
+  const PlainWriter plain(args.epilogue, column);
   uint8_t* const bytes = args.epilogue.bytes;
   const uint8_t* const residual = args.epilogue.residualBytes;
   const int64_t columns = matrix.columns, rowStep = args.width.output * columns;
@@ -125,7 +125,7 @@ void transformOutput(const WinogradArgs& args, const PackedMatrix& matrix, const
       if (bytes) prefetchBytes(bytes, index + 2 * rowStep, 1);
       if (kEnding != Ending::plain && residual) prefetchBytes(residual, index + 2 * rowStep, 1);
       if constexpr (kEnding == Ending::plain) {
-        storePartial(bytes + index, round(values[i]), count);
+        plain.write(bytes + index, values[i], count);
       } else if constexpr (kEnding == Ending::general) {
         writer.write(index, values[i], count);
       } else if (i % 2 == 0) {

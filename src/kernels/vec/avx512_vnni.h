@@ -52,6 +52,8 @@ JITQUANT_INLINE U8 pickInBlocks(U8 table, U8 order) {
   return U8(_mm512_shuffle_epi8(__m512i(table), __m512i(order)));
 }
 
+JITQUANT_INLINE bool anyAbove(U8 a, U8 b) { return _mm512_cmpgt_epu8_mask(__m512i(a), __m512i(b)) != 0; }
+
 JITQUANT_INLINE I16 multiplyFraction(I16 a, I16 b) {
   return I16(_mm512_mulhrs_epi16(__m512i(a), __m512i(b)));
 }

@@ -98,6 +98,8 @@ JITQUANT_INLINE int64_t lookUpVectors(const uint8_t* input, const uint8_t* table
   return i;
 }
 
+JITQUANT_INLINE bool anyAbove(U8 a, U8 b) { return vmaxvq_u32(vreinterpretq_u32_u8(vqsubq_u8(a, b))) != 0; }
+
 JITQUANT_INLINE I16 multiplyFraction(I16 a, I16 b) { return vqrdmulhq_s16(a, b); }
 
 // Unlike x86's, these also keep a NaN in the bound, and take -0 to be below +0.

@@ -76,6 +76,12 @@ JITQUANT_LANEWISE U8 pickInBlocks(U8 table, U8 order) {
   return order;
 }
 
+// Whether some byte of `a` is greater than that of `b`.
+JITQUANT_INLINE bool anyAbove(U8 a, U8 b) {
+  const I32 above = I32(a > b);
+  return (above[0] | above[1] | above[2] | above[3]) != 0;
+}
+
 // a * b / 2^15, rounded to nearest with ties upward. `b` must not be negative.
 JITQUANT_LANEWISE I16 multiplyFraction(I16 a, I16 b) {
   for (int i = 0; i < 2 * kLanes; ++i) a[i] = static_cast<int16_t>((a[i] * b[i] + (1 << 14)) >> 15);

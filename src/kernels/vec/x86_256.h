@@ -86,6 +86,11 @@ JITQUANT_INLINE U8 pickInBlocks(U8 table, U8 order) {
   return U8(_mm256_shuffle_epi8(__m256i(table), __m256i(order)));
 }
 
+JITQUANT_INLINE bool anyAbove(U8 a, U8 b) {
+  const __m256i excess = _mm256_subs_epu8(__m256i(a), __m256i(b));
+  return _mm256_testz_si256(excess, excess) == 0;
+}
+
 JITQUANT_INLINE I16 multiplyFraction(I16 a, I16 b) {
   return I16(_mm256_mulhrs_epi16(__m256i(a), __m256i(b)));
 }

@@ -15,6 +15,7 @@
 #include <concepts>
 
 #include "ops/runtime/arguments.h"
+#include "ops/runtime/clip_watch.h"
 #include "ops/runtime/parallel.h"
 #include "ops/runtime/tensor_spec.h"
 
@@ -44,10 +45,16 @@ void runInParallel(const P& plan, const typename P::Operands& operands, void* ou
   forEachPart(plan.work(), [&](Part part) { plan.run(operands, output, part); });
 }
 
+inline at::Tensor allocateResult(const TensorSpec& output) {
+  ClipWatch* watch = output.dtype == at::kByte ? ClipWatch::current() : nullptr;
+  if (watch != nullptr) watch->cover(output.sizes, output.strides);
+  return output.allocate();
+}
+
 // What is left of an operator once it has its plan.
 template <PlanReturning<void> P>
 at::Tensor execute(const P& plan, const typename P::Operands& operands) {
-  at::Tensor output = plan.output().allocate();
+  at::Tensor output = allocateResult(plan.output());
   runInParallel(plan, operands, output.mutable_data_ptr());
   return output;
 }
@@ -55,7 +62,7 @@ at::Tensor execute(const P& plan, const typename P::Operands& operands) {
 // `name` is what the error blames for a NaN or an infinity.
 template <PlanReturning<bool> P>
 at::Tensor execute(const P& plan, const typename P::Operands& operands, const char* op, const char* name) {
-  at::Tensor output = plan.output().allocate();
+  at::Tensor output = allocateResult(plan.output());
   void* data = output.mutable_data_ptr();
   forEachPart(plan.work(), [&](Part part) { checkFinite(op, name, plan.run(operands, data, part)); });
   return output;

@@ -50,6 +50,7 @@ class WeightColumns {
 
   int64_t count() const { return count_; }
   int8_t zeroPoint(int64_t column) const { return static_cast<int8_t>(zeroPoints_[column]); }
+  const std::optional<at::Tensor>& bias() const { return given_.bias; }
   bool mayOverflow() const { return mayOverflow_; }
   // A bound on the magnitude of the layer's output.
   double largestOutput(float inputScale) const { return largestSum_ * inputScale + largestBias_; }

@@ -18,6 +18,8 @@ void fuseInputQuantization(const GraphPtr& graph) {
           Arguments().takeShared(quantizer, jq::linear_dynamic).takeShared(user, jq::linear_dynamic));
     } else if (traitsOf(user).isStaticLayer && argument(user, "x") == quantizer->output(0)) {
       setArgument(user, "x", argument(quantizer, "x"));
+      const WithInsertPoint guard(user);
+      setArgument(user, "takes_float", graph->insertConstant(true));
     }
   }
   removeUnusedOps(graph);

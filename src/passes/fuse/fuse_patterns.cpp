@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 #include <unordered_set>
 
+#include "kernels/clipping.h"
 #include "passes/analysis/writes.h"
 #include "passes/fuse/passes.h"
 #include "passes/quantize/passes.h"
@@ -11,7 +13,7 @@ namespace {
 
 constexpr OperandNames kResidual{"residual", "residual_scale", "residual_zero_point"};
 
-// A tensor as an operator takes it. The parameters count only if it is uint8.
+// A tensor as an operator takes it. One that is never uint8 has a scale of 0.
 struct Operand {
   Value* tensor;
   QParams params;
@@ -20,7 +22,7 @@ struct Operand {
 // Parameters are repeated as numbers, since the nodes of their constants may stand after the fused op.
 Operand operandFor(Value* value) {
   const Node* source = value->node();
-  if (source->kind() != jq::dequantize) return {value, {1, 0}};
+  if (source->kind() != jq::dequantize) return {value, {0, 0}};
   return {argument(source, "q"),
           {numberArgument(source, "scale").value_or(1),
            std::lround(numberArgument(source, "zero_point").value_or(0))}};
@@ -38,7 +40,9 @@ class PatternFuser {
   void fuse(std::unordered_set<const Node*>& onBytes) {
     // The fused op runs where its last operand is ready.
     const WithInsertPoint guard(pattern_.residual ? pattern_.residual->user : head_);
-    if (pattern_.entries) {
+    if (pattern_.entries && pattern_.quietBelow) {
+      fuseTableWithFunction();
+    } else if (pattern_.entries) {
       replace(record_.kernel, {{"q", input()}, {"table", pattern_.entries}});
     } else if (record_.role == Role::Layer) {
       schemeOf(head_) == Scheme::Static ? fuseStaticLayer() : fuseFloatOutputLayer();
@@ -67,8 +71,15 @@ class PatternFuser {
     result_.tensor->replaceAllUsesWith(fused->output());
   }
 
-  static void addOperand(Arguments& arguments, const OperandNames& names, Value* value) {
-    const auto [tensor, params] = operandFor(value);
+  // With fixed scales, a float tensor's scale is ignored but must be valid.
+  Operand operandAsGiven(Value* value) const {
+    Operand operand = operandFor(value);
+    if (operand.params.scale == 0 && !pattern_.quietBelow) operand.params.scale = 1;
+    return operand;
+  }
+
+  void addOperand(Arguments& arguments, const OperandNames& names, Value* value) const {
+    const auto [tensor, params] = operandAsGiven(value);
     arguments.add({{names.tensor, tensor}, {names.scale, params.scale}, {names.zeroPoint, params.zeroPoint}});
   }
 
@@ -78,10 +89,10 @@ class PatternFuser {
       addOperand(arguments, record_.operands[i], head_->input(i));
     if (result_.tensor != pattern_.output)
       arguments.add({{"scale", result_.params.scale}, {"zero_point", result_.params.zeroPoint}});
-    if (pattern_.clamp != nullptr) {
-      const Bounds bounds = boundsOf(pattern_.clamp);
-      arguments.add({{"min", bounds.min}, {"max", bounds.max}});
-    }
+    Node* clamp = record_.isClamp() ? head_ : pattern_.clamp;
+    const Bounds bounds = clamp != nullptr ? boundsOf(clamp) : pattern_.readerBounds;
+    arguments.add({{"min", bounds.min}, {"max", bounds.max}});
+    if (pattern_.quietBelow) arguments.add({{"quiet_below", pattern_.quietBelow}});
     addActivation(arguments);
     return arguments;
   }
@@ -98,7 +109,42 @@ class PatternFuser {
     Arguments arguments = operandsAndEpilogue().add({{"weight", insertPackedWeights(head_).front()}});
     if (pattern_.residual) addOperand(arguments, kResidual, usedValue(*pattern_.residual));
     if (pattern_.gains != nullptr) arguments.add({{"gains", tensorArgument(pattern_.gains, "other")}});
+    if (const auto refit = refitOf(head_)) addRefit(arguments, *refit);
     replace(record_.kernel, arguments);
+  }
+
+  void addRefit(Arguments& arguments, const Refit& refit) const {
+    arguments.add({{"correction", refit.correction}, {"takes_float", roundsBySample(head_)}});
+    if (head_->hasAttribute(key::inputShift())) arguments.add({{"shift", head_->f(key::inputShift())}});
+    const Bounds bounds = pattern_.clamp != nullptr ? boundsOf(pattern_.clamp) : Bounds();
+    if (bounds.min.value_or(0) != 0 || bounds.max.value_or(0) != 0)
+      arguments.add({{"bound_gains", refit.outputGains}});
+    // One that several layers share stays an op of its own.
+    const auto [tensor, params] = operandFor(head_->input(0));
+    if (Node* quantize = tensor->node(); quantize->kind() == jq::quantize) {
+      const WithInsertPoint guard(quantize);
+      setArgument(quantize, "quiet_below",
+                  head_->owningGraph()->insertConstant(kernels::kQuietShare * params.magnitude()));
+    }
+  }
+
+  // The function's own ops stay, and are given an empty tensor unless some sample needs them.
+  void fuseTableWithFunction() const {
+    Graph& graph = *head_->owningGraph();
+    const WithInsertPoint guard(pattern_.table.back());
+    const Arguments grid{{"scale", result_.params.scale}, {"zero_point", result_.params.zeroPoint}};
+    Arguments arguments = grid;
+    addOperand(arguments, record_.operands.front(), head_->input(0));
+    Node* attempt =
+        insertCall(graph, jq::try_table,
+                   arguments.add({{"table", pattern_.entries}, {"quiet_below", pattern_.quietBelow}}));
+    std::unordered_map<Value*, Value*> copies{{head_->input(0), attempt->output(1)}};
+    const auto copyOf = [&](Value* value) { return copies.contains(value) ? copies.at(value) : value; };
+    for (Node* node : pattern_.table)
+      copies.emplace(node->output(), graph.insertNode(graph.createClone(node, copyOf))->output());
+    replace(jq::mend_samples, Arguments(grid).add({{"q", attempt->output(0)},
+                                                   {"exact", copies.at(pattern_.output)},
+                                                   {"samples", attempt->output(2)}}));
   }
 
   void fuseFloatOutputLayer() const {
@@ -123,7 +169,7 @@ class PatternFuser {
     std::vector<double> scales;
     std::vector<int64_t> zeroPoints;
     for (size_t i = 0; i < list->inputs().size(); ++i) {
-      const auto [tensor, params] = operandFor(list->input(i));
+      const auto [tensor, params] = operandAsGiven(list->input(i));
       list->replaceInput(i, tensor);
       scales.push_back(params.scale);
       zeroPoints.push_back(params.zeroPoint);
@@ -131,7 +177,8 @@ class PatternFuser {
     Arguments arguments{{"scales", scales},
                         {"zero_points", zeroPoints},
                         {"scale", result_.params.scale},
-                        {"zero_point", result_.params.zeroPoint}};
+                        {"zero_point", result_.params.zeroPoint},
+                        {"quiet_below", pattern_.quietBelow}};
     replace(record_.kernel, arguments.takeShared(head_, record_.kernel));
   }
 
@@ -140,6 +187,7 @@ class PatternFuser {
     const Bounds bounds = boundsOf(head_);
     if (bounds.min == 0.0 && !bounds.max)
       return replace(jq::relu, {{"q", input()}, {"zero_point", params.zeroPoint}});
+    if (pattern_.quietBelow) return replace(jq::clamp, operandsAndEpilogue());
     const auto level = [&](double bound) -> int64_t {
       const double exact = std::nearbyint(bound / params.scale) + static_cast<double>(params.zeroPoint);
       return std::lrint(std::clamp(exact, 0.0, 255.0));

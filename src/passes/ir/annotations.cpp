@@ -15,6 +15,9 @@ Symbol formatKey() { return Symbol::attr("format"); }
 Symbol rotateKey() { return Symbol::attr("rotate"); }
 Symbol shiftKey() { return Symbol::attr("shift"); }
 Symbol gainKey() { return Symbol::attr("gain"); }
+Symbol refitKey() { return Symbol::attr("refit"); }
+Symbol correctionKey() { return Symbol::attr("correction"); }
+Symbol foldedGainsKey() { return Symbol::attr("folded_gains"); }
 Symbol scaleKey(const Use& use) { return Symbol::attr("scale" + std::to_string(use.offset)); }
 Symbol zeroPointKey(const Use& use) { return Symbol::attr("zero_point" + std::to_string(use.offset)); }
 
@@ -23,6 +26,10 @@ template <class Enumeration>
 Enumeration namedCase(const Node* node, Symbol key, const auto& names) {
   if (!node->hasAttribute(key)) return {};
   return static_cast<Enumeration>(std::ranges::find(names, node->s(key)) - names.begin());
+}
+
+std::optional<at::Tensor> tensorAttribute(const Node* node, Symbol key) {
+  return node->hasAttribute(key) ? std::optional(node->t(key)) : std::nullopt;
 }
 
 }  // namespace
@@ -48,10 +55,8 @@ void setFormat(Node* node, Format format) {
 }
 
 RowRounding rowRoundingOf(const Node* node) {
-  const auto tensor = [&](Symbol key) {
-    return node->hasAttribute(key) ? std::optional(node->t(key)) : std::nullopt;
-  };
-  return {node->hasAttribute(rotateKey()), tensor(shiftKey()), tensor(gainKey())};
+  return {node->hasAttribute(rotateKey()), tensorAttribute(node, shiftKey()),
+          tensorAttribute(node, gainKey())};
 }
 
 void setRowRounding(Node* node, const RowRounding& rounding) {
@@ -60,6 +65,19 @@ void setRowRounding(Node* node, const RowRounding& rounding) {
   if (rounding.gain) node->t_(gainKey(), *rounding.gain);
 }
 
+std::optional<Refit> refitOf(const Node* node) {
+  if (!node->hasAttribute(refitKey())) return std::nullopt;
+  return Refit{tensorAttribute(node, correctionKey()), tensorAttribute(node, foldedGainsKey())};
+}
+
+void setRefit(Node* node, const Refit& refit) {
+  node->i_(refitKey(), 1);
+  if (refit.correction) node->t_(correctionKey(), *refit.correction);
+  if (refit.outputGains) node->t_(foldedGainsKey(), *refit.outputGains);
+}
+
+bool roundsBySample(Node* node) { return node->hasAttribute(refitKey()) && !paramsOf({node, 0}); }
+
 std::optional<QParams> paramsOf(const Use& use) {
   if (!use.user->hasAttribute(scaleKey(use))) return std::nullopt;
   return QParams{use.user->f(scaleKey(use)), use.user->i(zeroPointKey(use))};
@@ -67,6 +85,10 @@ std::optional<QParams> paramsOf(const Use& use) {
 
 void setParams(const Use& use, QParams params) {
   use.user->f_(scaleKey(use), params.scale)->i_(zeroPointKey(use), params.zeroPoint);
+}
+
+void clearParams(const Use& use) {
+  if (paramsOf(use)) use.user->removeAttribute(scaleKey(use))->removeAttribute(zeroPointKey(use));
 }
 
 std::vector<std::pair<Use, QParams>> usesWithParams(const GraphPtr& graph) {

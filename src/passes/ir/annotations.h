@@ -2,6 +2,8 @@
 // a node when the graph is copied, and is not saved.
 #pragma once
 
+#include <algorithm>
+
 #include "passes/ir/graphs.h"
 
 namespace jitquant::passes {
@@ -11,6 +13,9 @@ struct QParams {
   int64_t zeroPoint;  // of uint8
 
   bool operator==(const QParams&) const = default;
+
+  // Of the end of its range that lies further from zero.
+  double magnitude() const { return scale * static_cast<double>(std::max(zeroPoint, UINT8_MAX - zeroPoint)); }
 };
 
 // How a dynamic layer rounds each row of its input: the arguments of jitquant::quantize_rows.
@@ -20,6 +25,15 @@ struct RowRounding {
 
   // Tensors compare by identity.
   bool operator==(const RowRounding& other) const;
+};
+
+// What a convolution needs to run a sample that its calibrated scales do not fit. Each has one value for each
+// output channel.
+struct Refit {
+  // The part of the bias that makes up for rounding inputs like those of calibration.
+  std::optional<at::Tensor> correction = std::nullopt;
+  // Factors that are folded into the weight, and by which the bounds of a clamp after it should have grown.
+  std::optional<at::Tensor> outputGains = std::nullopt;
 };
 
 // How a layer treats its input.
@@ -56,6 +70,8 @@ inline Symbol obstacle() { return Symbol::attr("obstacle"); }
 // ---- from lower on
 // The attributes that hold an op's packed weights.
 inline Symbol packed() { return Symbol::attr("packed"); }
+// What was taken off the input of a static layer.
+inline Symbol inputShift() { return Symbol::attr("input_shift"); }
 // Set on a product with a constant per channel, if the layer before it can apply that.
 inline Symbol outputGains() { return Symbol::attr("output_gains"); }
 }  // namespace key
@@ -84,9 +100,17 @@ void setFormat(Node* node, Format format);
 RowRounding rowRoundingOf(const Node* node);
 void setRowRounding(Node* node, const RowRounding& rounding);
 
+// Empty unless the layer's scales are only a first guess.
+std::optional<Refit> refitOf(const Node* node);
+void setRefit(Node* node, const Refit& refit);
+
+// A static layer with no parameters for its input finds them for each sample.
+bool roundsBySample(Node* node);
+
 // What calibration or training chose for one use of a value.
 std::optional<QParams> paramsOf(const Use& use);
 void setParams(const Use& use, QParams params);
+void clearParams(const Use& use);
 
 // In execution order.
 std::vector<std::pair<Use, QParams>> usesWithParams(const GraphPtr& graph);

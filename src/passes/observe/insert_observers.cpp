@@ -97,7 +97,7 @@ class GraphObserver {
     const auto fixed = computedFromAttributes(graph_);
     for (const Pattern& pattern : matchPatterns(graph_)) {
       const Role role = pattern.record->role;
-      if (role == Role::PassThrough || role == Role::Clamp) continue;
+      if ((role == Role::PassThrough || role == Role::Clamp) && !hidesClipping(pattern)) continue;
       if (role == Role::Layer || !fixed.contains(pattern.output)) observeOperands(pattern);
     }
     for (const auto& [layer, name] : layers) {
@@ -124,6 +124,13 @@ class GraphObserver {
       setScheme(node, info.mayBeStatic() ? Scheme::Static : Scheme::Dynamic);
     }
     return layers;
+  }
+
+  // Where scales are a first guess, an op's producer must know which of its values are usual.
+  bool hidesClipping(const Pattern& pattern) const {
+    const auto settings = settings_.at(pathOf(pattern.head));
+    return pattern.record->keepsGreatest && settings && settings->fitsScales() &&
+           !hasRole(pattern.head->input(0)->node(), Role::Clamp);
   }
 
   void observeOperands(const Pattern& pattern) {

@@ -15,8 +15,10 @@ bool suits(const WeightFormat& format, const Layer& layer) {
   };
   return std::visit(Overloaded{[](const KeepFloat&) { return true; }, [&](const Fp16&) { return !isConv; },
                                [&](const StaticInt8& int8) {
-                                 return isConv || (layer.kind == LayerKind::Linear && !int8.inputGains);
+                                 if (isConv) return !(int8.refit && int8.inputShift && int8.inputGains);
+                                 return layer.kind == LayerKind::Linear && !int8.inputGains && !int8.refit;
                                },
+                               [&](const SampleInt8&) { return isConv; },
                                [&](const WinogradInt8&) { return layer.weight.dim() == 4 && hasWindow(3); },
                                [&](const DynamicInt8& int8) {
                                  return layer.kind == LayerKind::Recurrent ? int8.rows == RowRounding()
@@ -35,6 +37,7 @@ bool hasShapeOf(const WeightFormat& format, const at::Tensor& weight) {
           [](const auto& /*keepsItsWeight*/) { return true; },
           [&](const Fp16& fp16) { return isMatrix(fp16.weight, 1); },
           [&](const StaticInt8& int8) { return int8.weight.values.sizes() == weight.sizes(); },
+          [&](const SampleInt8& int8) { return int8.weight.values.sizes() == weight.sizes(); },
           [&](const WinogradInt8& int8) { return isMatrix(int8.weight.values, kernels::kWinogradPositions); },
           [&](const DynamicInt8& int8) { return isMatrix(int8.weight.values, 1); }},
       format);

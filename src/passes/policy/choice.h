@@ -30,12 +30,21 @@ struct StaticInt8 {
   QParams input;
   std::optional<double> inputShift = std::nullopt;
   std::optional<at::Tensor> inputGains = std::nullopt;  // one for each channel of a convolution
+  // Makes the scales of a convolution a first guess. It cannot have both a shift and gains then.
+  std::optional<Refit> refit = std::nullopt;
 };
 
 // For a 3x3 convolution. The weight is as conv2d_winograd_prepack takes it.
 struct WinogradInt8 {
   Int8Weight weight;
   QParams input;
+  std::optional<Refit> refit = std::nullopt;
+};
+
+// For a convolution, whose input is multiplied by the gains and then rounded with a scale for each sample.
+struct SampleInt8 {
+  Int8Weight weight;
+  std::optional<at::Tensor> inputGains = std::nullopt;
 };
 
 // For any layer, if a convolution is pointwise. The weight is a matrix, and allows for `rows`, which a
@@ -50,7 +59,8 @@ struct TableRows {
   int64_t bits = 8;
 };
 
-using WeightFormat = std::variant<KeepFloat, Fp16, StaticInt8, WinogradInt8, DynamicInt8, TableRows>;
+using WeightFormat =
+    std::variant<KeepFloat, Fp16, StaticInt8, WinogradInt8, SampleInt8, DynamicInt8, TableRows>;
 
 struct LayerChoice {
   WeightFormat format;

@@ -36,9 +36,21 @@ void applyStatic(Node* layer, const StaticInt8& int8) {
   setForm(layer, Scheme::Static, Format::Int8);
   setParams({layer, 0}, int8.input);
   const WithInsertPoint guard(layer);
-  if (int8.inputShift)
+  if (int8.inputShift) {
     layer->replaceInput(0, insertAten(*layer->owningGraph(), aten::sub, {layer->input(0), *int8.inputShift}));
+    layer->f_(key::inputShift(), *int8.inputShift);
+  }
   if (int8.inputGains) insertGains(layer, *int8.inputGains);
+  if (int8.refit) setRefit(layer, *int8.refit);
+}
+
+// It runs on the operators of a static layer, and takes the same epilogues.
+void applyBySample(Node* conv, const SampleInt8& int8) {
+  setForm(conv, Scheme::Static, Format::Int8);
+  clearParams({conv, 0});
+  setRefit(conv, {});
+  const WithInsertPoint guard(conv);
+  if (int8.inputGains) insertGains(conv, *int8.inputGains);
 }
 
 void applyFormat(Node* node, const WeightFormat& format) {
@@ -48,11 +60,13 @@ void applyFormat(Node* node, const WeightFormat& format) {
                           setForm(node, isStatic ? Scheme::Fp16Static : Scheme::Fp16, Format::Fp16);
                         },
                         [&](const StaticInt8& int8) { applyStatic(node, int8); },
+                        [&](const SampleInt8& int8) { applyBySample(node, int8); },
                         [&](const WinogradInt8& winograd) {
                           requireGeometry(node, "in Winograd form",
                                           {{"stride", 1}, {"dilation", 1}, {"groups", 1}});
                           setForm(node, Scheme::Static, Format::Winograd);
                           setParams({node, 0}, winograd.input);
+                          if (winograd.refit) setRefit(node, *winograd.refit);
                         },
                         [&](const DynamicInt8& int8) {
                           requireGeometry(node, "dynamic", {{"stride", 1}, {"padding", 0}, {"groups", 1}});

@@ -25,15 +25,14 @@ size_t constantBytes(const Node* node) {
 }
 
 // A merged layer gets a note for each of its parts.
-void addNotes(LayerNotes& notes, const Node* node, const std::string& reason,
-              const std::string& details = "") {
+void addNotes(LayerNotes& notes, Node* node, const std::string& reason, const std::string& details = "") {
   const auto paths =
       node->hasAttribute(key::mergedPaths()) ? node->ss(key::mergedPaths()) : std::vector{pathOf(node)};
   for (const std::string& path : paths) {
     c10::Dict<std::string, std::string> note;
     note.insert("path", path);
     note.insert("op", node->kind().toUnqualString());
-    note.insert("scheme", schemeName(schemeOf(node)));
+    note.insert("scheme", schemeName(roundsBySample(node) ? Scheme::Dynamic : schemeOf(node)));
     note.insert("reason", reason);
     note.insert("folded", node->hasAttribute(key::folded()) ? node->s(key::folded()) : "");
     note.insert("float_bytes", std::to_string(constantBytes(node) / paths.size()));
@@ -54,7 +53,7 @@ const LayerChoice& decisiveChoice(const std::vector<int64_t>& ids, const std::ve
 void noteLayers(Module& module, const std::vector<LayerChoice>& choices) {
   LayerNotes notes;
   std::unordered_set<int64_t> noted;
-  for (const Node* node : allNodes(module)) {
+  for (Node* node : allNodes(module)) {
     const std::vector<int64_t> ids = layerIdsOf(node);
     if (node->hasAttribute(key::obstacle())) {
       addNotes(notes, node, node->s(key::obstacle()));

@@ -24,15 +24,17 @@ Prepack prepackFor(Node* node, const WeightFormat& format) {
     prepack.arguments.takeShared(node, prepack.op);
     return prepack;
   };
+  const auto inOwnShape = [&](const Int8Weight& weight) {
+    return withGeometry(int8Prepack(findRecord(node)->packing.prepack, weight));
+  };
   return std::visit(
       Overloaded{
           [](const KeepFloat&) -> Prepack { TORCH_INTERNAL_ASSERT(false, "a float weight is not packed"); },
           [](const Fp16& fp16) {
             return Prepack{jq::linear_fp16_prepack, {{"weight", fp16.weight}, {"bias", fp16.bias}}};
           },
-          [&](const StaticInt8& int8) {
-            return withGeometry(int8Prepack(findRecord(node)->packing.prepack, int8.weight));
-          },
+          [&](const StaticInt8& int8) { return inOwnShape(int8.weight); },
+          [&](const SampleInt8& int8) { return inOwnShape(int8.weight); },
           [&](const WinogradInt8& winograd) {
             return withGeometry(int8Prepack(jq::conv2d_winograd_prepack, winograd.weight));
           },

@@ -82,7 +82,11 @@ OpRecord pad(Layout layout, bool (*accepts)(Node*)) {
 }
 
 OpRecord maxPool(Symbol op, Symbol kernel) {
-  return {.op = op, .role = Role::PassThrough, .layout = Layout::MemoryFormat, .kernel = kernel};
+  return {.op = op,
+          .role = Role::PassThrough,
+          .layout = Layout::MemoryFormat,
+          .kernel = kernel,
+          .keepsGreatest = true};
 }
 
 OpRecord clamp(Symbol op, std::optional<Bounds> (*bounds)(Node*), Activation function = Activation::none) {

@@ -83,6 +83,8 @@ struct OpRecord {
   bool splits = false;
   // PassThrough: the kernel takes the zero point too.
   bool takesZeroPoint = false;
+  // PassThrough: it keeps only the greatest values, so its input may reach far below its result.
+  bool keepsGreatest = false;
   // One entry for each of the op's leading inputs that is data.
   std::vector<OperandNames> operands = {{"x", "x_scale", "x_zero_point"}};
   // Follower: an argument that the kernel needs as None, and this overload lacks.

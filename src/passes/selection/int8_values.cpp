@@ -7,6 +7,7 @@
 #include <ranges>
 #include <set>
 
+#include "passes/selection/demand.h"
 #include "passes/selection/tables.h"
 
 namespace jitquant::passes {
@@ -27,6 +28,11 @@ bool isCloseCover(const QParams& wide, const QParams& own) {
          highest(wide) >= highest(own) - wide.scale;
 }
 
+QParams paramsBetween(double low, double high) {
+  const double scale = static_cast<float>((high - low) / kLevels);
+  return {scale, std::lround(-low / scale)};
+}
+
 // Parameters that cover each of the ranges, unless that is too coarse for one of them.
 std::optional<QParams> sharedParams(const std::vector<QParams>& wanted) {
   if (wanted.empty()) return std::nullopt;
@@ -37,9 +43,8 @@ std::optional<QParams> sharedParams(const std::vector<QParams>& wanted) {
     high = std::max(high, highest(params));
     finest = std::min(finest, params.scale);
   }
-  const double scale = static_cast<float>((high - low) / kLevels);
-  if (scale > finest * kMaxScaleRatio) return std::nullopt;
-  return QParams{scale, std::lround(-low / scale)};
+  const QParams shared = paramsBetween(low, high);
+  return shared.scale > finest * kMaxScaleRatio ? std::nullopt : std::optional(shared);
 }
 
 // Values that pass-through ops link, and that therefore have the same parameters.
@@ -57,13 +62,15 @@ struct Group {
 
 class Int8Planner {
  public:
-  Int8Planner(const std::vector<Pattern>& patterns, bool isTrained) : isTrained_(isTrained) {
+  Int8Planner(const std::vector<Pattern>& patterns, bool isTrained)
+      : isTrained_(isTrained), hasGuesses_(hasGuesses(patterns)) {
     for (const Pattern& pattern : patterns) add(pattern);
     // Backwards, so that the result of a cat has its parameters before the parts choose theirs.
     for (Group& group : std::views::reverse(groups_)) {
       group.params = paramsFor(group);
       group.isInt8 = group.isInt8 && group.params;
     }
+    if (hasGuesses_) std::ranges::for_each(steps_, coverTable);
     if (!isTrained) std::ranges::for_each(steps_, dropMagnifiedOperands);
     // Dropping one group can drop its neighbours on either side.
     while (sweep(steps_)) sweep(std::views::reverse(steps_));
@@ -114,10 +121,11 @@ class Int8Planner {
     if (role == Role::Layer && schemeOf(pattern.head) != Scheme::Static) return;
 
     Step step{&pattern, {}, groupOf(pattern.output)};
-    step.result->isInt8 = !staysFloat(pattern.head);
+    step.result->isInt8 = !staysFloat(pattern.head) && !roundsBySample(pattern.head);
     const OpRecord* last = findRecord(pattern.output->node());
     step.result->isGate = last != nullptr && last->isGate();
     for (const Use& use : pattern.operands()) {
+      if (use.user == pattern.head && roundsBySample(pattern.head)) continue;
       Group* operand = step.operands.emplace_back(groupOf(usedValue(use)));
       operand->feeds.push_back(step.result);
       operand->feedsLayerOrReduction |=
@@ -135,8 +143,11 @@ class Int8Planner {
       bool isRead = false;
       std::optional<QParams> own;
       for (const Use& use : value->uses()) {
-        if (passedOn_.contains({use.user, use.offset}) || readsOnlyShape(use)) continue;
         const auto params = paramsOf(use);
+        const bool isPassedOn = passedOn_.contains({use.user, use.offset});
+        // A max pool drops the lowest values, but its producer cannot tell their clipping from a loss.
+        if (isPassedOn && params && hasGuesses_ && !demandOn(value).bounds.min) wanted.push_back(*params);
+        if (isPassedOn || readsOnlyShape(use)) continue;
         if (!read_.contains({use.user, use.offset}) || (own && params && own != params)) return std::nullopt;
         if (isTrained_ && (!params || (!wanted.empty() && params != wanted.front()))) return std::nullopt;
         isRead = true;
@@ -155,6 +166,20 @@ class Int8Planner {
       if (readers.size() == 1 || std::ranges::all_of(wanted, isCovered)) return joined->params;
     }
     return sharedParams(wanted);
+  }
+
+  // A table cannot tell what it clips, so the range of its result must hold all its entries.
+  static void coverTable(const Step& step) {
+    if (step.pattern->table.empty()) return;
+    const auto input = step.operands.front()->params, own = step.result->params;
+    if (!input || !own) return;
+    const auto values = tableValues(step.pattern->table, *input);
+    if (!values) return;
+    const double low = values->min().item<double>(), high = values->max().item<double>();
+    if (low >= lowest(*own) - own->scale && high <= highest(*own) + own->scale) return;
+    step.result->params =
+        sharedParams({*own, paramsBetween(std::min(low, lowest(*own)), std::max(high, highest(*own)))});
+    step.result->isInt8 = step.result->isInt8 && step.result->params;
   }
 
   static void dropMagnifiedOperands(const Step& step) {
@@ -188,7 +213,7 @@ class Int8Planner {
     return changed;
   }
 
-  bool isTrained_;
+  bool isTrained_, hasGuesses_;
   std::deque<Group> groups_;
   std::unordered_map<const Value*, Group*> groupOf_;
   std::vector<Step> steps_;
@@ -197,6 +222,11 @@ class Int8Planner {
 };
 
 }  // namespace
+
+bool hasGuesses(const std::vector<Pattern>& patterns) {
+  return std::ranges::any_of(patterns,
+                             [](const Pattern& pattern) { return refitOf(pattern.head).has_value(); });
+}
 
 Int8Values findInt8Values(const std::vector<Pattern>& patterns, bool isTrained) {
   return Int8Planner(patterns, isTrained).result();

@@ -15,4 +15,7 @@ using Int8Values = std::unordered_map<Value*, QParams>;
 // With `isTrained`, every user must also have the very same parameters, however much it magnifies them.
 Int8Values findInt8Values(const std::vector<Pattern>& patterns, bool isTrained = false);
 
+// Whether the scales of some layer are only a first guess. Then so are those of all ops between the layers.
+bool hasGuesses(const std::vector<Pattern>& patterns);
+
 }  // namespace jitquant::passes

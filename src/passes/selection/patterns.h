@@ -29,6 +29,12 @@ struct Pattern {
   // The first input is the result of a static layer, and so is float32.
   bool followsStaticLayer = false;
 
+  // Set once it has been selected, if the scale of its result is only a first guess: the magnitude below
+  // which a sample is too quiet for it. It is 0 for a float result.
+  std::optional<double> quietBelow = std::nullopt;
+  // A clamp that all readers apply anyway. What lies beyond it need not fit the scale.
+  Bounds readerBounds = {};
+
   // The uses of values from outside that may be quantized.
   std::vector<Use> operands() const;
 };

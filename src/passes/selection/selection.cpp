@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/clipping.h"
+#include "passes/selection/demand.h"
 #include "passes/selection/tables.h"
 
 namespace jitquant::passes {
@@ -15,7 +17,8 @@ class Selector {
   bool select(Pattern& pattern) {
     const auto result = roundingOfResult(pattern.output);
     if (!isFused(pattern, result)) return false;
-    const bool writesFloat = pattern.record->role == Role::Layer && schemeOf(pattern.head) != Scheme::Static;
+    const bool writesFloat = pattern.record->role == Role::Layer &&
+                             (schemeOf(pattern.head) != Scheme::Static || roundsBySample(pattern.head));
     if (result && !writesFloat) int8Values_.emplace(pattern.output, *result);
     return true;
   }
@@ -57,6 +60,16 @@ class Selector {
   bool isTrained_;
 };
 
+void makeGuess(Pattern& pattern, const Int8Values& int8Values) {
+  const Role role = pattern.record->role;
+  if (role == Role::PassThrough || (role == Role::Layer && !refitOf(pattern.head))) return;
+  pattern.quietBelow = 0;
+  if (!int8Values.contains(pattern.output)) return;
+  const Demand demand = demandOn(pattern.output);
+  pattern.quietBelow = kernels::kQuietShare * demand.magnitude;
+  pattern.readerBounds = demand.bounds;
+}
+
 }  // namespace
 
 Selection selectOperators(const GraphPtr& graph, bool isTrained) {
@@ -66,6 +79,9 @@ Selection selectOperators(const GraphPtr& graph, bool isTrained) {
   Selector selector(selection.int8Values, isTrained);
   for (Pattern& pattern : candidates) {
     if (selector.select(pattern)) selection.patterns.push_back(std::move(pattern));
+  }
+  if (hasGuesses(selection.patterns)) {
+    for (Pattern& pattern : selection.patterns) makeGuess(pattern, selection.int8Values);
   }
   if (isTrained) {
     selection.trainedUses = c10::filter(usesWithParams(graph), [&](const std::pair<Use, QParams>& rounded) {

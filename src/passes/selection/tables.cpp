@@ -51,7 +51,7 @@ std::vector<Node*> tableFrom(Node* head, const std::unordered_set<Node*>& taken)
   return best;
 }
 
-std::optional<at::Tensor> computeTable(const std::vector<Node*>& nodes, QParams input, QParams output) {
+std::optional<at::Tensor> tableValues(const std::vector<Node*>& nodes, QParams input) {
   std::unordered_map<const Value*, IValue> values;
   values[nodes.front()->input(0)] = at::arange(256, at::kFloat).sub(input.zeroPoint).mul(input.scale);
   for (Node* node : nodes) {
@@ -63,10 +63,16 @@ std::optional<at::Tensor> computeTable(const std::vector<Node*>& nodes, QParams 
     node->getOperation()(stack);
     values[node->output()] = stack.front();
   }
-  const at::Tensor results = values[nodes.back()->output()].toTensor();
+  at::Tensor results = values[nodes.back()->output()].toTensor();
   if (results.scalar_type() != at::kFloat || results.dim() != 1 || !results.isfinite().all().item<bool>())
     return std::nullopt;
-  return results.mul(1 / static_cast<float>(output.scale))
+  return results;
+}
+
+std::optional<at::Tensor> computeTable(const std::vector<Node*>& nodes, QParams input, QParams output) {
+  const auto results = tableValues(nodes, input);
+  if (!results) return std::nullopt;
+  return results->mul(1 / static_cast<float>(output.scale))
       .round()
       .add(output.zeroPoint)
       .clamp(0, 255)

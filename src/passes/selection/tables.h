@@ -12,6 +12,8 @@ namespace jitquant::passes {
 std::vector<Node*> tableFrom(Node* head, const std::unordered_set<Node*>& taken);
 
 // Runs the float ops on every level of their input. Empty unless each result is a finite float32.
+std::optional<at::Tensor> tableValues(const std::vector<Node*>& nodes, QParams input);
+// The same, rounded to uint8.
 std::optional<at::Tensor> computeTable(const std::vector<Node*>& nodes, QParams input, QParams output);
 
 // The most levels by which one entry differs from the next.

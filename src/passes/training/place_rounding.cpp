@@ -31,6 +31,7 @@ class Placer {
     const std::vector<Pattern> patterns = matchPatterns(graph_);
     const auto int8Values = findInt8Values(patterns);
     for (const Pattern& pattern : patterns) {
+      if (pattern.record->role == Role::PassThrough) continue;
       for (const Use& use : pattern.operands()) {
         const bool isLayerInput = use.user == pattern.head && pattern.record->role == Role::Layer;
         if (paramsOf(use) && (isLayerInput || int8Values.contains(usedValue(use))))

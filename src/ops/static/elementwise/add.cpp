@@ -1,12 +1,11 @@
 #include "ops/static/elementwise/add.h"
 
-#include <torch/library.h>
-
 #include <cmath>
 
 #include "kernels/add.h"
 #include "ops/runtime/active_isa.h"
 #include "ops/static/elementwise/broadcast.h"
+#include "ops/static/values/follower.h"
 
 namespace jitquant::ops {
 
@@ -25,13 +24,18 @@ at::Tensor addScaled(const at::Tensor& a, double aScale, int64_t aZeroPoint, con
                      double bScale, int64_t bZeroPoint, const at::Scalar& alpha, Bound scale,
                      int64_t zeroPoint, Bound min, Bound max) {
   const char* op = kSign > 0 ? "add" : "sub";
-  checkTensor(op, "a", a, {at::kByte});
-  checkTensor(op, "b", b, {at::kByte});
+  checkTensor(op, "a", a, {at::kByte, at::kFloat});
+  checkTensor(op, "b", b, {at::kByte, at::kFloat});
   const OutputFormat format(op, scale, zeroPoint, min, max);
   const float inputScale = checkedScale(op, "a_scale", aScale);
   const int32_t inputZeroPoint = checkedZeroPoint(op, "a_zero_point", aZeroPoint);
   const auto otherScale = static_cast<float>(kSign * alpha.toDouble() * checkedScale(op, "b_scale", bScale));
   TORCH_CHECK_VALUE(std::isfinite(otherScale), "jitquant::", op, ": alpha times b_scale must be finite");
+  if (a.scalar_type() == at::kFloat || b.scalar_type() == at::kFloat) {
+    const at::Tensor other = Operand(op, "b", b, bScale, bZeroPoint).real();
+    return format.finish(op,
+                         Operand(op, "a", a, aScale, aZeroPoint).real().add(other, kSign * alpha.toDouble()));
+  }
 
   const AddPlan plan(binaryResult(TensorSpec::of(a), TensorSpec::of(b), format.dtype()));
   const int32_t otherZeroPoint = checkedZeroPoint(op, "b_zero_point", bZeroPoint);
@@ -48,9 +52,11 @@ at::Tensor add(const at::Tensor& a, double aScale, int64_t aZeroPoint, const at:
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
-  m.def("add" JITQUANT_BINARY_SCHEMA(JITQUANT_EPILOGUE_SCHEMA), &add);
-  m.def("add_scaled" JITQUANT_BINARY_SCHEMA("Scalar alpha, " JITQUANT_EPILOGUE_SCHEMA), &addScaled<1>);
-  m.def("sub" JITQUANT_BINARY_SCHEMA("Scalar alpha=1, " JITQUANT_EPILOGUE_SCHEMA), &addScaled<-1>);
+  defineFollower(m, "add" JITQUANT_BINARY_SCHEMA(JITQUANT_EPILOGUE_SCHEMA), &add);
+  defineFollower(m, "add_scaled" JITQUANT_BINARY_SCHEMA("Scalar alpha, " JITQUANT_EPILOGUE_SCHEMA),
+                 &addScaled<1>);
+  defineFollower(m, "sub" JITQUANT_BINARY_SCHEMA("Scalar alpha=1, " JITQUANT_EPILOGUE_SCHEMA),
+                 &addScaled<-1>);
 }
 
 }  // namespace jitquant::ops

@@ -1,10 +1,9 @@
 #include "ops/static/elementwise/mul.h"
 
-#include <torch/library.h>
-
 #include "ops/runtime/active_isa.h"
 #include "ops/static/elementwise/broadcast.h"
 #include "ops/static/elementwise/channels.h"
+#include "ops/static/values/follower.h"
 
 namespace jitquant::ops {
 
@@ -61,6 +60,8 @@ at::Tensor mul(const at::Tensor& a, double aScale, int64_t aZeroPoint, const at:
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(jitquant, m) { m.def("mul" JITQUANT_BINARY_SCHEMA(JITQUANT_EPILOGUE_SCHEMA), &mul); }
+TORCH_LIBRARY_FRAGMENT(jitquant, m) {
+  defineFollower(m, "mul" JITQUANT_BINARY_SCHEMA(JITQUANT_EPILOGUE_SCHEMA), &mul);
+}
 
 }  // namespace jitquant::ops

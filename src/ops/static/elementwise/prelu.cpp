@@ -1,9 +1,8 @@
 #include "ops/static/elementwise/prelu.h"
 
-#include <torch/library.h>
-
 #include "kernels/prelu.h"
 #include "ops/runtime/active_isa.h"
+#include "ops/static/values/follower.h"
 #include "ops/static/values/operand.h"
 
 namespace jitquant::ops {
@@ -40,8 +39,9 @@ at::Tensor prelu(const at::Tensor& x, double xScale, int64_t xZeroPoint, const a
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
-  m.def("prelu(" JITQUANT_OPERAND_SCHEMA("x") ", Tensor weight, " JITQUANT_EPILOGUE_SCHEMA ") -> Tensor",
-        &prelu);
+  defineFollower(
+      m, "prelu(" JITQUANT_OPERAND_SCHEMA("x") ", Tensor weight, " JITQUANT_EPILOGUE_SCHEMA ") -> Tensor",
+      &prelu);
 }
 
 }  // namespace jitquant::ops

@@ -8,10 +8,15 @@
 
 namespace jitquant::ops {
 
-#define JITQUANT_LAYER_SCHEMA(packed)                                                                        \
+#define JITQUANT_LAYER_SCHEMA(packed, more)                                                                  \
   "(Tensor x, float x_scale, int x_zero_point, " packed " weight, " JITQUANT_EPILOGUE_SCHEMA                 \
   ", Tensor? residual=None, float residual_scale=1., int residual_zero_point=0, " JITQUANT_ACTIVATION_SCHEMA \
-  ", Tensor? gains=None) -> Tensor"
+  ", Tensor? gains=None, bool takes_float=False" more ") -> Tensor"
+
+// A model's own uint8 tensor must not pass for a quantized one.
+inline void checkTakesFloat(const char* op, const at::Tensor& x, bool takesFloat) {
+  if (takesFloat) checkTensor(op, "x", x, {at::kFloat});
+}
 
 // The Operands of the plan of a linear or conv layer.
 struct LayerOperands {

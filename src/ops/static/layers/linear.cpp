@@ -71,8 +71,10 @@ at::Tensor linear(const at::Tensor& x, double xScale, int64_t xZeroPoint,
                   const c10::intrusive_ptr<PackedLinear>& weight, std::optional<double> scale,
                   int64_t zeroPoint, std::optional<double> min, std::optional<double> max,
                   const std::optional<at::Tensor>& residual, double residualScale, int64_t residualZeroPoint,
-                  std::string_view activation, double alpha, const std::optional<at::Tensor>& gains) {
+                  std::string_view activation, double alpha, const std::optional<at::Tensor>& gains,
+                  bool takesFloat) {
   const char* op = "linear";
+  checkTakesFloat(op, x, takesFloat);
   const LayerCall call(op, x, xScale, xZeroPoint, {op, scale, zeroPoint, min, max}, residual, residualScale,
                        residualZeroPoint, {op, activation, alpha}, gains, weight->outFeatures());
   TORCH_CHECK(x.dim() >= 1 && x.sizes().back() == weight->inFeatures(), "jitquant::linear: x must have ",
@@ -87,7 +89,7 @@ at::Tensor linear(const at::Tensor& x, double xScale, int64_t xZeroPoint,
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
   registerPackedLinear();
-  m.def("linear" JITQUANT_LAYER_SCHEMA(JITQUANT_PACKED_LINEAR), &linear);
+  m.def("linear" JITQUANT_LAYER_SCHEMA(JITQUANT_PACKED_LINEAR, ""), &linear);
 }
 
 }  // namespace jitquant::ops

@@ -1,8 +1,7 @@
 #include "ops/static/norms/mean.h"
 
-#include <torch/library.h>
-
 #include "ops/runtime/scratch.h"
+#include "ops/static/values/follower.h"
 #include "ops/static/values/operand.h"
 
 namespace jitquant::ops {
@@ -58,9 +57,10 @@ bool MeanPlan::run(const Operands& operands, void* output, Part part) const {
 }
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
-  m.def("mean(" JITQUANT_OPERAND_SCHEMA("x") ", int[] dim, bool keepdim=False, " JITQUANT_EPILOGUE_SCHEMA
-                                             ") -> Tensor",
-        &mean);
+  defineFollower(m,
+                 "mean(" JITQUANT_OPERAND_SCHEMA(
+                     "x") ", int[] dim, bool keepdim=False, " JITQUANT_EPILOGUE_SCHEMA ") -> Tensor",
+                 &mean);
 }
 
 }  // namespace jitquant::ops

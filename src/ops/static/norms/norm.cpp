@@ -1,12 +1,11 @@
 #include "ops/static/norms/norm.h"
 
-#include <torch/library.h>
-
 #include <cmath>
 #include <numeric>
 
 #include "ops/runtime/scratch.h"
 #include "ops/static/elementwise/channels.h"
+#include "ops/static/values/follower.h"
 #include "ops/static/values/operand.h"
 
 namespace jitquant::ops {
@@ -129,11 +128,13 @@ at::Tensor instanceNorm(const at::Tensor& x, double xScale, int64_t xZeroPoint, 
                                    ", " JITQUANT_ACTIVATION_SCHEMA ") -> Tensor"
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
-  m.def("batch_norm" JITQUANT_NORM_SCHEMA(
-            "Tensor? weight, Tensor? bias, Tensor running_mean, Tensor running_var"),
-        &batchNorm);
-  m.def("group_norm" JITQUANT_NORM_SCHEMA("int? num_groups, Tensor? weight, Tensor? bias"), &groupNorm);
-  m.def("instance_norm" JITQUANT_NORM_SCHEMA("Tensor? weight, Tensor? bias"), &instanceNorm);
+  defineFollower(m,
+                 "batch_norm" JITQUANT_NORM_SCHEMA(
+                     "Tensor? weight, Tensor? bias, Tensor running_mean, Tensor running_var"),
+                 &batchNorm);
+  defineFollower(m, "group_norm" JITQUANT_NORM_SCHEMA("int? num_groups, Tensor? weight, Tensor? bias"),
+                 &groupNorm);
+  defineFollower(m, "instance_norm" JITQUANT_NORM_SCHEMA("Tensor? weight, Tensor? bias"), &instanceNorm);
 }
 
 }  // namespace jitquant::ops

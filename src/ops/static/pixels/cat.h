@@ -16,6 +16,7 @@ class CatPlan : public Plan {
     c10::ArrayRef<kernels::RealValues> inputs;  // dense, with their dimensions in the order of the output's
     float scale;
     int32_t zeroPoint;
+    const ClipWatch* watch = nullptr;
   };
 
   // `output` is dense uint8.
@@ -26,6 +27,7 @@ class CatPlan : public Plan {
  private:
   c10::SmallVector<int64_t, 8> runs_;
   int64_t rowBytes_ = 0;
+  bool joinsSamples_;
 };
 
 }  // namespace jitquant::ops

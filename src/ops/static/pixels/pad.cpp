@@ -81,7 +81,8 @@ void PadPlan::run(const Operands& operands, void* output, Part part) const {
 namespace {
 
 at::Tensor pad(const at::Tensor& q, int64_t zeroPoint, at::IntArrayRef amounts, std::string_view mode) {
-  checkTensor("pad", "q", q, {at::kByte});
+  checkTensor("pad", "q", q, {at::kByte, at::kFloat});
+  if (q.scalar_type() == at::kFloat) return at::pad(q.detach(), amounts, mode);
   const auto zero = static_cast<uint8_t>(checkedZeroPoint("pad", "zero_point", zeroPoint));
   const std::optional<PadPlan> plan = PadPlan::of(q.sizes(), amounts, mode);
   if (!plan)

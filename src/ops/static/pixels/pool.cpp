@@ -1,9 +1,18 @@
 #include "ops/static/pixels/pool.h"
 
-#include <torch/library.h>
+#include <ATen/ops/adaptive_avg_pool1d.h>
+#include <ATen/ops/adaptive_avg_pool2d.h>
+#include <ATen/ops/adaptive_avg_pool3d.h>
+#include <ATen/ops/avg_pool1d.h>
+#include <ATen/ops/avg_pool2d.h>
+#include <ATen/ops/avg_pool3d.h>
+#include <ATen/ops/max_pool1d.h>
+#include <ATen/ops/max_pool2d.h>
+#include <ATen/ops/max_pool3d.h>
 
 #include "ops/runtime/active_isa.h"
 #include "ops/runtime/scratch.h"
+#include "ops/static/values/follower.h"
 #include "ops/static/values/operand.h"
 
 namespace jitquant::ops {
@@ -66,7 +75,7 @@ void AveragePoolPlan::run(const Operands& operands, void* output, Part part) con
 namespace {
 
 ImageShape checkedInput(const char* op, const at::Tensor& q, int64_t dims) {
-  checkTensor(op, "q", q, {at::kByte});
+  checkTensor(op, "q", q, {at::kByte, at::kFloat});
   const ImageShape shape(op, "q", q.sizes(), dims);
   TORCH_CHECK(volume(shape.extents) > 0, "jitquant::", op, ": q has an empty spatial dimension: ", q.sizes());
   return shape;
@@ -92,6 +101,10 @@ at::Tensor maxPool(const at::Tensor& q, at::IntArrayRef kernelSize, at::IntArray
   const ImageShape shape = checkedInput(op, q, kDims);
   const RegularWindows windows(op, shape, kernelSize, stride, padding, dilation, ceilMode);
   const at::Tensor input = channelsLast(q, shape.channelDim);
+  if (q.scalar_type() == at::kFloat) {
+    constexpr std::array kOfFloats{at::max_pool1d, at::max_pool2d, at::max_pool3d};
+    return kOfFloats[kDims - 1](input.detach(), kernelSize, stride, padding, dilation, ceilMode);
+  }
   return execute(MaxPoolPlan(shape, windows), {input.const_data_ptr<uint8_t>()});
 }
 
@@ -108,6 +121,13 @@ at::Tensor avgPool(const at::Tensor& q, double xScale, int64_t xZeroPoint, at::I
   for (int axis = 0; kDims == 3 && axis < 3; ++axis) {  // a rule that aten has only in three dimensions
     TORCH_CHECK(shape.extents[axis] >= windows.kernel[axis], "jitquant::", op, ": q of shape ", q.sizes(),
                 " is smaller than kernel_size ", kernelSize);
+  }
+  if (q.scalar_type() == at::kFloat) {
+    const at::Tensor x = channelsLast(q, shape.channelDim).detach();
+    if (kDims == 1)
+      return format.finish(op, at::avg_pool1d(x, kernelSize, stride, padding, ceilMode, countIncludePad));
+    const auto pool = kDims == 2 ? at::avg_pool2d : at::avg_pool3d;
+    return format.finish(op, pool(x, kernelSize, stride, padding, ceilMode, countIncludePad, divisor));
   }
   windows.countsPadding = countIncludePad;
   windows.divisor = divisor;
@@ -130,6 +150,12 @@ at::Tensor adaptiveAvgPool(const at::Tensor& q, double xScale, int64_t xZeroPoin
   const ImageShape shape = checkedInput(op, q, kDims);
   const OutputFormat format(op, scale, zeroPoint, min, max);
   const Extents output = trailingExtents(perAxis(op, "output_size", outputSize, kDims, 0), kDims);
+  if (q.scalar_type() == at::kFloat) {
+    constexpr std::array<at::Tensor (*)(const at::Tensor&, at::IntArrayRef), 3> kOfFloats{
+        at::adaptive_avg_pool1d, at::adaptive_avg_pool2d, at::adaptive_avg_pool3d};
+    return format.finish(op, kOfFloats[kDims - 1](channelsLast(q, shape.channelDim).detach(),
+                                                  at::IntArrayRef(output).slice(3 - kDims)));
+  }
   return average(op, q, xScale, xZeroPoint, shape, AdaptiveWindows{shape.extents, output}, format);
 }
 
@@ -146,12 +172,12 @@ void definePools(torch::Library& m) {
             .c_str(),
         &maxPool<kDims>);
   if constexpr (kDims == 1) {
-    m.def(c10::str(average, epilogue).c_str(), &avgPool1d);
+    defineFollower(m, c10::str(average, epilogue), &avgPool1d);
   } else {
-    m.def(c10::str(average, "int? divisor_override=None, ", epilogue).c_str(), &avgPool<kDims>);
+    defineFollower(m, c10::str(average, "int? divisor_override=None, ", epilogue), &avgPool<kDims>);
   }
-  m.def(c10::str(kAdaptivePool[kDims - 1], input, list, "output_size, ", epilogue).c_str(),
-        &adaptiveAvgPool<kDims>);
+  defineFollower(m, c10::str(kAdaptivePool[kDims - 1], input, list, "output_size, ", epilogue),
+                 &adaptiveAvgPool<kDims>);
 }
 
 }  // namespace

@@ -1,9 +1,10 @@
 #include "ops/static/pixels/upsample.h"
 
-#include <torch/library.h>
+#include <ATen/ops/upsample_bilinear2d.h>
 
 #include "ops/runtime/active_isa.h"
 #include "ops/runtime/scratch.h"
+#include "ops/static/values/follower.h"
 #include "ops/static/values/operand.h"
 
 namespace jitquant::ops {
@@ -62,7 +63,7 @@ at::Tensor upsampleBilinear(const at::Tensor& q, double xScale, int64_t xZeroPoi
                             std::optional<at::ArrayRef<double>> factors, std::optional<double> scale,
                             int64_t zeroPoint, std::optional<double> min, std::optional<double> max) {
   const char* op = "upsample_bilinear2d";
-  checkTensor(op, "q", q, {at::kByte});
+  checkTensor(op, "q", q, {at::kByte, at::kFloat});
   TORCH_CHECK_VALUE(q.dim() == 4 && q.size(2) > 0 && q.size(3) > 0, "jitquant::", op,
                     ": q must be a batch of images that are not empty, but its shape is ", q.sizes());
   TORCH_CHECK_VALUE(outputSize ? !factors && outputSize->size() == 2 : factors && factors->size() == 2,
@@ -81,6 +82,8 @@ at::Tensor upsampleBilinear(const at::Tensor& q, double xScale, int64_t xZeroPoi
   const float inputScale = checkedScale(op, "x_scale", xScale);
   const int32_t inputZeroPoint = checkedZeroPoint(op, "x_zero_point", xZeroPoint);
   const at::Tensor input = channelsLast(q, 1);
+  if (q.scalar_type() == at::kFloat)
+    return format.finish(op, at::upsample_bilinear2d(input.detach(), outputSize, alignCorners, factors));
   return execute(UpsamplePlan(q.size(0), q.size(1), height, width, format.dtype()),
                  {realValues(input, inputScale, inputZeroPoint), format});
 }
@@ -88,11 +91,11 @@ at::Tensor upsampleBilinear(const at::Tensor& q, double xScale, int64_t xZeroPoi
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
-  m.def(
-      "upsample_bilinear2d(Tensor q, float x_scale, int x_zero_point, int[]? output_size, bool "
-      "align_corners, "
-      "float[]? scale_factors, " JITQUANT_EPILOGUE_SCHEMA ") -> Tensor",
-      &upsampleBilinear);
+  defineFollower(m,
+                 "upsample_bilinear2d(Tensor q, float x_scale, int x_zero_point, int[]? output_size, bool "
+                 "align_corners, "
+                 "float[]? scale_factors, " JITQUANT_EPILOGUE_SCHEMA ") -> Tensor",
+                 &upsampleBilinear);
 }
 
 }  // namespace jitquant::ops

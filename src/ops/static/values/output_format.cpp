@@ -19,6 +19,32 @@ OutputFormat::OutputFormat(const char* op, std::optional<double> scale, int64_t 
   if (!scale) return;
   scale_ = checkedScale(op, "scale", *scale);
   zeroPoint_ = checkedZeroPoint(op, "zero_point", zeroPoint);
+  watch_ = ClipWatch::current();
+}
+
+kernels::ClippingSums OutputFormat::clipping() const {
+  if (watch_ == nullptr) return {};
+  kernels::ClippingSums clipping = watch_->target();
+  const auto level = [&](double bound) { return relative(bound) + static_cast<float>(zeroPoint_); };
+  // Where columns have gains, only a bound of zero holds for them all.
+  if (min_ && (!clipping.firsts || *min_ == 0)) clipping.low = level(*min_);
+  if (max_ && (!clipping.firsts || *max_ == 0)) clipping.high = level(*max_);
+  // A range that was calibrated up to a clamp ends within a few levels of it.
+  constexpr float kSlack = 2;
+  clipping.watchesLow = clipping.low < -kSlack;
+  clipping.watchesHigh = clipping.high > 255 + kSlack;
+  return clipping;
+}
+
+std::pair<uint8_t, uint8_t> OutputFormat::unclippedLevels() const {
+  const kernels::ClippingSums watched = clipping();
+  return {watched.watchesLow ? 1 : 0, watched.watchesHigh ? 254 : 255};
+}
+
+void OutputFormat::watchFloats(const float* values, int64_t count, int64_t start) const {
+  if (watch_ == nullptr) return;
+  JITQUANT_DISPATCH(activeIsa(), kernels::sumClipping)(values, count, relative(1),
+                                                       static_cast<float>(zeroPoint_), clipping(), start);
 }
 
 float OutputFormat::relative(double scale) const {
@@ -35,6 +61,7 @@ kernels::Epilogue OutputFormat::epilogue(void* output) const {
     return epilogue;
   }
   epilogue.bytes = static_cast<uint8_t*>(output);
+  epilogue.clipping = clipping();
   epilogue.inverseScale = 1 / *scale_;
   epilogue.zeroPoint = static_cast<float>(zeroPoint_);
   for (float* bound : {&epilogue.low, &epilogue.high}) {
@@ -64,13 +91,19 @@ bool OutputFormat::write(float* values, int64_t count, void* output, int64_t sta
     std::copy_n(values, count, static_cast<float*>(output) + start);
     return true;
   }
+  watchFloats(values, count, start);
   return JITQUANT_DISPATCH(activeIsa(), kernels::quantize)(values, {&*scale_, &zeroPoint_},
                                                            static_cast<uint8_t*>(output) + start, count);
 }
 
 at::Tensor OutputFormat::finish(const char* op, const at::Tensor& result) const {
-  const at::Tensor clamped = min_ || max_ ? result.clamp(min_, max_) : result;
-  return scale_ ? quantizeTensor(op, "the result", clamped.to(at::kFloat), *scale_, zeroPoint_) : clamped;
+  at::Tensor clamped = min_ || max_ ? result.clamp(min_, max_) : result;
+  if (!scale_) return clamped;
+  const at::Tensor floats = dense(clamped.to(at::kFloat));
+  at::Tensor bytes = quantizeTensor(op, "the result", floats, *scale_, zeroPoint_);
+  if (watch_ != nullptr) watch_->cover(floats.sizes(), floats.strides());
+  watchFloats(floats.const_data_ptr<float>(), floats.numel(), 0);
+  return bytes;
 }
 
 }  // namespace jitquant::ops

@@ -6,6 +6,7 @@
 
 #include "kernels/affine.h"
 #include "kernels/epilogue.h"
+#include "ops/runtime/clip_watch.h"
 
 namespace jitquant::ops {
 
@@ -14,7 +15,7 @@ namespace jitquant::ops {
 using Bound = std::optional<double>;
 
 // The arguments of JITQUANT_EPILOGUE_SCHEMA, checked. In a plan's operands, its dtype must be that of the
-// plan.
+// plan. What it clips is told to the ClipWatch under which it was made.
 class OutputFormat {
  public:
   OutputFormat() = default;  // float32, unclamped
@@ -25,6 +26,8 @@ class OutputFormat {
   // A scale in the output's units.
   float relative(double scale) const;
   kernels::Epilogue epilogue(void* output) const;
+  // The least and the greatest byte that no clipped value is rounded to.
+  std::pair<uint8_t, uint8_t> unclippedLevels() const;
   // Adds a residual that is laid out like the output, if there is one.
   void addResidual(kernels::Epilogue& epilogue, const kernels::RealValues& residual) const;
   // Writes `count` floats from element `start` of the output on, and overwrites them on the way. Returns
@@ -34,6 +37,10 @@ class OutputFormat {
   at::Tensor finish(const char* op, const at::Tensor& result) const;
 
  private:
+  kernels::ClippingSums clipping() const;
+  void watchFloats(const float* values, int64_t count, int64_t start) const;
+
+  ClipWatch* watch_ = nullptr;
   std::optional<float> scale_;
   int32_t zeroPoint_ = 0;
   std::optional<double> min_;

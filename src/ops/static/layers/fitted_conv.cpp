@@ -1,0 +1,245 @@
+#include "ops/static/layers/fitted_conv.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "ops/runtime/scratch.h"
+#include "ops/static/elementwise/channels.h"
+#include "ops/static/layers/refits.h"
+#include "ops/static/values/quantize.h"
+
+namespace jitquant::ops {
+namespace {
+
+bool isFloat(const at::Tensor& x) { return x.defined() && x.scalar_type() == at::kFloat; }
+
+// A sample that became float only for the sake of a batch mate is given back its bytes.
+at::Tensor backOnGrid(const char* op, const char* name, const at::Tensor& x, Grid grid) {
+  if (!isFloat(x) || !grid.exists()) return x;
+  at::Tensor bytes = quantizeTensor(op, name, x, grid.scale, grid.zeroPoint);
+  return samplesOffGrid(x, bytes, grid).empty() ? bytes : x;
+}
+
+// Channels-last samples as one batch. It is float32 unless all are uint8.
+at::Tensor stacked(const std::vector<at::Tensor>& samples, Grid grid) {
+  if (samples.size() == 1) return samples.front();
+  at::DimVector sizes(samples.front().sizes());
+  sizes.front() = std::ssize(samples);
+  const at::ScalarType dtype = std::ranges::any_of(samples, isFloat) ? at::kFloat : at::kByte;
+  at::Tensor batch = TensorSpec::channelsLast(sizes, 1, dtype).allocate();
+  auto* target = static_cast<char*>(batch.mutable_data_ptr());
+  parallelRanges(std::ssize(samples), samples.front().numel() * kElementCost, 1, [&](Range range) {
+    for (int64_t i = range.begin; i < range.end; ++i) {
+      const at::Tensor sample = channelsLast(samples[i].scalar_type() == dtype
+                                                 ? samples[i]
+                                                 : dequantizeTensor(samples[i], grid.scale, grid.zeroPoint),
+                                             1);
+      std::memcpy(target + i * sample.nbytes(), sample.const_data_ptr(), sample.nbytes());
+    }
+  });
+  return batch;
+}
+
+// A channel with a gain has its true bounds further out than the epilogue's, so reaching these is clipping.
+class GainedColumns {
+ public:
+  GainedColumns(const float* gains, int64_t channels, const OutputFormat& format)
+      : length_(channels + kernels::kPanelColumns), memory_(2 * length_) {
+    const kernels::Epilogue epilogue = format.epilogue(nullptr);
+    const auto [plainFirst, plainLast] = format.unclippedLevels();
+    const auto gainedFirst =
+        static_cast<uint8_t>(epilogue.clipping.low == epilogue.zeroPoint ? 0 : epilogue.low + 1);
+    const auto gainedLast =
+        static_cast<uint8_t>(epilogue.clipping.high == epilogue.zeroPoint ? 255 : epilogue.high - 1);
+    const auto gainedSpan = static_cast<uint8_t>(gainedLast - gainedFirst),
+               plainSpan = static_cast<uint8_t>(plainLast - plainFirst);
+    uint8_t *const first = firsts(), *const span = spans();
+#pragma omp simd
+    for (int64_t c = 0; c < channels; ++c) {
+      first[c] = gains[c] > 1 ? gainedFirst : plainFirst;
+      span[c] = gains[c] > 1 ? gainedSpan : plainSpan;
+    }
+    for (int64_t c = channels; c < length_; ++c) {
+      first[c] = first[c - channels];
+      span[c] = span[c - channels];
+    }
+  }
+
+  uint8_t* firsts() const { return memory_.data(); }
+  uint8_t* spans() const { return memory_.data() + length_; }
+
+ private:
+  int64_t length_;
+  Scratch<uint8_t> memory_;
+};
+
+}  // namespace
+
+FittedConv::FittedConv(const Arguments& arguments)
+    : given_(arguments),
+      channels_(arguments.weight.geometry().outChannels()),
+      correction_(arguments.op, "correction", arguments.correction, channels_),
+      boundGains_(arguments.op, "bound_gains", arguments.boundGains, channels_) {
+  TORCH_CHECK_VALUE(!boundGains_.data() || !given_.weight.geometry().transposed(), "jitquant::", given_.op,
+                    " takes no bound_gains");
+}
+
+at::Tensor FittedConv::run(const at::Tensor& x, const at::Tensor& residual) const {
+  checkTensor(given_.op, "x", x, {at::kByte, at::kFloat});
+  TORCH_CHECK_VALUE(isFloat(x) || given_.input.exists(), "jitquant::", given_.op,
+                    ": x is uint8, so it needs a scale");
+  const ConvGeometry& geometry = given_.weight.geometry();
+  const ConvShape shape(geometry, x.sizes());
+  if (residual.defined()) {
+    const bool suitsEpilogue = geometry.phases() == 1 && residual.sizes().equals(shape.directSizes) &&
+                               (isCpuTensorOf(residual, at::kFloat) || isCpuTensorOf(residual, at::kByte));
+    if (!suitsEpilogue) return runWithOddResidual(x, residual);
+  }
+  if (shape.input.channelDim == 1) return runBatch(x, residual);
+  return runBatch(x.detach().unsqueeze(0), residual.defined() ? residual.detach().unsqueeze(0) : residual)
+      .squeeze(0);
+}
+
+at::Tensor FittedConv::runWithOddResidual(const at::Tensor& x, const at::Tensor& residual) const {
+  Arguments before = given_;
+  before.output = {0, 0};
+  before.min = before.max = std::nullopt;
+  const at::Tensor sum = FittedConv(before).run(x, {}).add(realResidual(residual));
+  at::Tensor result = OutputFormat(given_.op, std::nullopt, 0, given_.min, given_.max).finish(given_.op, sum);
+  if (!given_.output.exists()) return result;
+  return roundWhereFitting(given_.op, "the result", result.to(at::kFloat), given_.output, given_.quietBelow);
+}
+
+at::Tensor FittedConv::runBatch(const at::Tensor& x, const at::Tensor& residual) const {
+  const int64_t samples = x.size(0);
+  Attempt batch;
+  const bool isResidualUsual = !(isFloat(residual) && given_.residual.exists());
+  if (x.numel() == 0 || (isResidualUsual && suitsInputGrid(x))) {
+    batch = attempt(x, residual);
+    if (batch.misfits.empty()) {
+      noteSamples(samples);
+      return batch.result;
+    }
+  }
+
+  std::vector<Outcome> outcomes(samples);
+  const int64_t cost = x.numel() / samples * channels_ / given_.weight.geometry().groups();
+  const auto runSamples = [&](Range range) {
+    for (int64_t i = range.begin; i < range.end; ++i) {
+      const bool hasFailed = std::ranges::binary_search(batch.misfits, i);
+      outcomes[i] =
+          batch.result.defined() && !hasFailed
+              ? Outcome{sampleOf(batch.result, i)}
+              : runSample(sampleOf(x, i), residual.defined() ? sampleOf(residual, i) : residual, hasFailed);
+    }
+  };
+  // With few samples to run, each one's own work is shared out instead.
+  if (batch.result.defined() || samples < 2 * int64_t{at::get_num_threads()}) {
+    runSamples({0, samples});
+  } else {
+    parallelRanges(samples, cost * kElementCost, 1, runSamples);
+  }
+  noteSamples(samples);
+  for (int64_t i = 0; i < samples; ++i) {
+    if (outcomes[i].isRefitted) noteRefit(i);
+  }
+  return stacked(c10::fmap(outcomes, [](const Outcome& outcome) { return outcome.result; }), given_.output);
+}
+
+FittedConv::Outcome FittedConv::runSample(at::Tensor x, at::Tensor residual, bool hasFailed) const {
+  x = backOnGrid(given_.op, "x", x, given_.input);
+  residual = backOnGrid(given_.op, "residual", residual, given_.residual);
+  if (!hasFailed && suitsInputGrid(x)) {
+    const Attempt alone = attempt(x, residual);
+    if (alone.misfits.empty()) return {alone.result};
+  }
+  if (!isFloat(x)) return {convolveToFloat({{x, given_.input}}, residual, /*keepsCorrection=*/true), true};
+  // The shift and the correction were fitted to inputs like those of calibration.
+  if (given_.shift != 0) x = x.detach().add(given_.shift);
+  return {convolveToFloat(roundToOwnLevels(given_.op, x), residual, /*keepsCorrection=*/false),
+          given_.input.exists()};
+}
+
+bool FittedConv::suitsInputGrid(const at::Tensor& x) const {
+  const Grid grid = given_.input;
+  return !isFloat(x) ||
+         (grid.exists() && misfitsOfFloats(given_.op, "x", x, grid, usualQuietBelow(grid)).empty());
+}
+
+FittedConv::Attempt FittedConv::attempt(const at::Tensor& x, const at::Tensor& residual) const {
+  const Levels input{x, given_.input};
+  if (!given_.output.exists()) return {convolveToFloat({input}, residual, /*keepsCorrection=*/true), {}};
+  ClipWatch watch;
+  const OutputFormat format(given_.op, given_.output.scale, given_.output.zeroPoint, given_.min, given_.max);
+  std::optional<GainedColumns> columns;
+  if (boundGains_.data()) {
+    columns.emplace(boundGains_.data(), channels_, format);
+    watch.setColumns(columns->firsts(), columns->spans());
+  }
+  at::Tensor result = call(input, format, residual, /*activates=*/true);
+  Samples misfits = misfitsOfResult(result, given_.output, given_.quietBelow, watch);
+  return {std::move(result), std::move(misfits)};
+}
+
+at::Tensor FittedConv::convolveToFloat(c10::ArrayRef<Levels> inputs, const at::Tensor& residual,
+                                       bool keepsCorrection) const {
+  const float* correction = keepsCorrection ? nullptr : correction_.data();
+  if (inputs.size() == 1 && !correction && !boundGains_.data())
+    return call(inputs.front(), {given_.op, std::nullopt, 0, given_.min, given_.max}, residual,
+                /*activates=*/true);
+
+  at::Tensor sums;
+  for (const Levels& input : inputs) sums = call(input, {}, sums, /*activates=*/false);
+  // Each of those has added the bias.
+  const FeatureVector bias(given_.op, "bias", given_.weight.columns().bias(), channels_);
+  std::vector<float> offsets(channels_);
+  for (int64_t c = 0; c < channels_; ++c) {
+    if (bias.data()) offsets[c] -= static_cast<float>(inputs.size() - 1) * bias.data()[c];
+    if (correction) offsets[c] -= correction[c];
+  }
+  return finishInFloat(sums, offsets, residual);
+}
+
+at::Tensor FittedConv::finishInFloat(const at::Tensor& sums, const std::vector<float>& offsets,
+                                     const at::Tensor& residual) const {
+  const bool clampsAtOnce = !given_.gains && !residual.defined() && !given_.boundGains;
+  const OutputFormat format(given_.op, std::nullopt, 0, clampsAtOnce ? given_.min : std::nullopt,
+                            clampsAtOnce ? given_.max : std::nullopt);
+  const std::vector<float> ones(channels_, 1);
+  const at::Tensor input = channelsLast(sums, 1);
+  at::Tensor result =
+      execute(AffinePlan(TensorSpec::of(input), 1, channels_),
+              {realValues(input, 1, 0), ones.data(), offsets.data(), format, given_.activation}, given_.op,
+              "the result");
+  if (given_.gains) result.mul_(perChannel(*given_.gains));
+  if (residual.defined()) result.add_(realResidual(residual));
+  if (clampsAtOnce || !(given_.min || given_.max)) return result;
+  if (!given_.boundGains) return result.clamp_(given_.min, given_.max);
+  const auto bounds = [&](Bound bound) {
+    return bound ? OptionalTensor(perChannel(*given_.boundGains).mul(*bound)) : std::nullopt;
+  };
+  return result.clamp_(bounds(given_.min), bounds(given_.max));
+}
+
+at::Tensor FittedConv::call(const Levels& x, const OutputFormat& format, const at::Tensor& residual,
+                            bool activates) const {
+  const OptionalTensor addend = residual, none;
+  const LayerCall layer(given_.op, x.bytes, x.grid.scaleOrOne(), x.grid.zeroPoint, format, addend,
+                        given_.residual.scaleOrOne(), given_.residual.zeroPoint,
+                        activates ? given_.activation : OutputActivation(), activates ? given_.gains : none,
+                        given_.weight.geometry().directChannels());
+  return convolve(layer, given_.weight, x.bytes);
+}
+
+at::Tensor FittedConv::realResidual(const at::Tensor& residual) const {
+  return Operand(given_.op, "residual", residual, given_.residual.scaleOrOne(), given_.residual.zeroPoint)
+      .real();
+}
+
+at::Tensor FittedConv::perChannel(const at::Tensor& values) const {
+  std::vector<int64_t> sizes(given_.weight.geometry().dims() + 1, 1);
+  sizes.front() = channels_;
+  return values.detach().reshape(sizes);
+}
+
+}  // namespace jitquant::ops

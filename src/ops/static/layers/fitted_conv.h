@@ -1,0 +1,61 @@
+// A convolution whose scales are only a first guess. docs/operators.md says what it computes.
+#pragma once
+
+#include "ops/static/layers/convolve.h"
+#include "ops/static/values/own_levels.h"
+
+namespace jitquant::ops {
+
+class FittedConv {
+ public:
+  // The operator's arguments, less the two tensors of each call.
+  struct Arguments {
+    const char* op;
+    const PackedConv& weight;
+    Grid input, output, residual;
+    Bound min, max;
+    OutputActivation activation;
+    const OptionalTensor& gains;
+    double quietBelow;
+    double shift;
+    const OptionalTensor& correction;
+    const OptionalTensor& boundGains;
+  };
+
+  explicit FittedConv(const Arguments& arguments);
+
+  // `residual` may be undefined.
+  at::Tensor run(const at::Tensor& x, const at::Tensor& residual) const;
+
+ private:
+  struct Attempt {
+    at::Tensor result;
+    Samples misfits;
+  };
+  struct Outcome {
+    at::Tensor result;
+    bool isRefitted = false;
+  };
+
+  at::Tensor runBatch(const at::Tensor& x, const at::Tensor& residual) const;
+  at::Tensor runWithOddResidual(const at::Tensor& x, const at::Tensor& residual) const;
+  Outcome runSample(at::Tensor x, at::Tensor residual, bool hasFailed) const;
+  bool suitsInputGrid(const at::Tensor& x) const;
+  // With the calibrated scales.
+  Attempt attempt(const at::Tensor& x, const at::Tensor& residual) const;
+  // To float32, from the sum of some inputs.
+  at::Tensor convolveToFloat(c10::ArrayRef<Levels> inputs, const at::Tensor& residual,
+                             bool keepsCorrection) const;
+  at::Tensor finishInFloat(const at::Tensor& sums, const std::vector<float>& offsets,
+                           const at::Tensor& residual) const;
+  at::Tensor call(const Levels& x, const OutputFormat& format, const at::Tensor& residual,
+                  bool activates) const;
+  at::Tensor realResidual(const at::Tensor& residual) const;
+  at::Tensor perChannel(const at::Tensor& values) const;
+
+  Arguments given_;
+  int64_t channels_;
+  FeatureVector correction_, boundGains_;
+};
+
+}  // namespace jitquant::ops

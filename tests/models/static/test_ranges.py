@@ -1,0 +1,188 @@
+"""By default a calibrated scale is only a first guess, so no input is out of range."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import jitquant
+from agreement import (
+    STATIC,
+    Parts,
+    assert_same_behaviour,
+    conv,
+    ops,
+    quantized,
+    reloaded,
+    schemes,
+    sqnr_db,
+)
+from models.static.test_ops import CASES, CHANNELS, SIZE, Between
+
+GUESSING = {"": jitquant.QConfig(every_layer=True)}
+CHANGES = {
+    "louder": lambda x: 1.5 * x,
+    "loud": lambda x: 255 * x,
+    "quiet": lambda x: x / 100,
+    "offset": lambda x: x - 0.5,
+}
+
+
+@pytest.fixture(autouse=True)
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+def chain(*layers):
+    """Small biases do not hide what happens to a quiet input."""
+    model = nn.Sequential(*layers).eval()
+    for layer in model:
+        if getattr(layer, "bias", None) is not None:
+            layer.bias *= 0.01
+    return model
+
+
+def three_convs():
+    return chain(conv(3, 64), nn.ReLU(), conv(64, 64), nn.ReLU(), conv(64, 16, 1))
+
+
+def guessing(model, *batches):
+    converted = reloaded(quantized(model, *batches, qconfigs=GUESSING))
+    assert "float" not in schemes(converted).values()
+    return converted
+
+
+def refits(model, x):
+    torch.ops.jitquant.count_refits()
+    model(x)
+    return torch.ops.jitquant.count_refits()
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_an_unusual_sample_is_right_and_leaves_its_batch_mates_alone(change):
+    model, x = three_convs(), torch.rand(6, 3, 16, 16)
+    converted = guessing(model, torch.rand(32, 3, 16, 16))
+    usual = converted(x)
+    assert refits(converted, x) == (0, 6)
+    x[2] = CHANGES[change](x[2])
+    together = converted(x)
+    assert refits(converted, x) == (1, 6)
+    assert sqnr_db(model(x)[2], together[2]) > 30
+    assert torch.equal(together[[0, 1, 3, 4, 5]], usual[[0, 1, 3, 4, 5]])
+    assert torch.equal(together[2], converted(x[2:3])[0])
+    assert torch.equal(together[2], converted(x[2]))
+
+
+def test_a_usual_sample_has_the_bits_of_fixed_scales():
+    model, data, x = three_convs(), torch.rand(32, 3, 16, 16), torch.rand(4, 3, 16, 16)
+    fixed = quantized(model, data, qconfigs={"": jitquant.QConfig(activations="static", winograd=True)})
+    assert torch.equal(guessing(model, data)(x), fixed(x))
+    assert sqnr_db(model(10 * x), fixed(10 * x)) < 10
+
+
+@pytest.mark.parametrize("factor", [5, 300, 1e4])
+def test_a_loud_patch_spoils_neither_itself_nor_the_rest(factor):
+    model, x = three_convs(), torch.rand(1, 3, 32, 32)
+    converted = guessing(model, torch.rand(16, 3, 32, 32))
+    x[..., :2, :2] *= factor
+    want, got = model(x), converted(x)
+    assert sqnr_db(want[..., :4, :4], got[..., :4, :4]) > 28
+    assert sqnr_db(want[..., 8:, 8:], got[..., 8:, 8:]) > (22 if factor < 1e3 else 3)
+
+
+def test_an_input_within_range_may_still_be_loud_inside():
+    """A tone that matches a filter, where calibration had only noise."""
+    model = chain(nn.Conv1d(1, 16, 256), nn.ReLU(), nn.Conv1d(16, 16, 1))
+    tone = torch.sin(torch.arange(256) * 0.3)
+    model[0].weight[0, 0] = tone / 16
+    converted = guessing(model, 2 * torch.rand(16, 1, 4096) - 1)
+    x = 2 * torch.rand(1, 1, 4096) - 1
+    x[0, 0, 1000:1256] = tone
+    assert sqnr_db(model(x), converted(x)) > 28
+
+
+@pytest.mark.parametrize("factor", [30, 1 / 30])
+@pytest.mark.parametrize(("op", "runs_as", "inputs", "dims"), CASES)
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_each_op_between_layers_takes_any_range(op, runs_as, inputs, dims, factor):
+    x = torch.randn(8, CHANNELS, *[SIZE] * dims)
+    model = jitquant.trace(Between(op, inputs, dims).eval(), x)
+    converted = quantized(model, x, qconfigs=GUESSING)
+    usual = converted(x)
+    x[-1] *= factor
+    assert_same_behaviour(model, converted, x, min_db=15)
+    together = converted(x)
+    assert sqnr_db(model(x)[-1], together[-1]) > 15
+    assert torch.equal(together[:-1], usual[:-1])
+    assert torch.equal(together[-1:], converted(x[-1:]))
+
+
+class Branches(Parts):
+    def forward(self, x):
+        y = F.relu6(self.stem(x))
+        return self.head(F.relu(self.left(y) + y)) + self.side(x).mean((2, 3), keepdim=True)
+
+
+def test_residuals_and_shared_inputs_take_any_range():
+    model, x = Branches(stem=conv(), left=conv(), head=conv(), side=conv()).eval(), torch.randn(8, 4, 8, 8)
+    converted = guessing(model, torch.randn(32, 4, 8, 8))
+    assert "jitquant::quantize" in ops(converted)
+    usual = converted(x)
+    x[0] *= 20
+    assert sqnr_db(model(x)[0], converted(x)[0]) > 28
+    assert torch.equal(converted(x)[1:], usual[1:])
+
+
+def test_a_quiet_channel_that_was_equalized_is_not_cut_off_by_relu6():
+    model = chain(conv(8, 32, 1), nn.ReLU6(), conv(32, 32, groups=32))
+    sizes = torch.where(torch.arange(32) % 2 == 0, 8, 0.2)
+    model[0].weight *= sizes[:, None, None, None]
+    model[0].weight[1::2, :4] *= 40
+    model[2].weight /= sizes[:, None, None, None]
+
+    def images(count, first_four):
+        return torch.randn(count, 8, 16, 16) * torch.where(torch.arange(8) < 4, first_four, 1)[:, None, None]
+
+    converted = guessing(model, images(32, 0.01))
+    assert "equalization" in jitquant.report(converted).layers[1].methods
+    assert refits(converted, images(8, 0.01)) == (0, 8)
+    x = images(2, 0.15)
+    assert sqnr_db(model(x), converted(x)) > 22
+
+
+@pytest.mark.parametrize("after", [nn.ReLU(), nn.Identity()], ids=str)
+def test_values_that_a_max_pool_drops_do_not_slow_usual_samples(after):
+    model = chain(conv(4, 32), nn.MaxPool2d(2), after, conv(32, 8))
+    converted = guessing(model, torch.randn(64, 4, 16, 16))
+    assert refits(converted, torch.randn(16, 4, 16, 16)) == (0, 16)
+    assert "jitquant::max_pool2d" in ops(converted)
+
+
+class Joined(Parts):
+    def forward(self, x):
+        return self.head(torch.cat([self.loud(x), self.faint(x)], 1))
+
+
+def test_a_faint_part_of_a_cat_does_not_slow_usual_samples():
+    model = Joined(loud=conv(), faint=conv(bias=False), head=conv(8, 4)).eval()
+    model.faint.weight /= 10
+    assert refits(guessing(model, torch.randn(64, 4, 16, 16)), torch.randn(16, 4, 16, 16)) == (0, 16)
+
+
+@pytest.mark.parametrize("qconfigs", [GUESSING, {"": STATIC}], ids=["default", "static"])
+def test_a_uint8_input_is_refused_as_in_float(qconfigs):
+    converted = quantized(chain(conv()), torch.randn(8, 4, 8, 8), qconfigs=qconfigs)
+    with pytest.raises(RuntimeError, match="must be float32, but it is uint8"):
+        converted(torch.ones(1, 4, 8, 8, dtype=torch.uint8))
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    model, x = three_convs(), torch.rand(8, 3, 48, 48) * torch.logspace(-2, 1, 8)[:, None, None, None]
+    converted, threads = guessing(model, torch.rand(8, 3, 48, 48)), torch.get_num_threads()
+    results = []
+    for count in (1, 3, threads):
+        torch.set_num_threads(count)
+        with torch.inference_mode():
+            results.append(converted(x))
+    assert torch.equal(results[0], results[1])
