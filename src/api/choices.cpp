@@ -22,9 +22,9 @@ LayerChoice choose(const Layer& layer) {
   if (layer.settings.isFp16) return {passes::Fp16{roundToFp16(layer.weight), layer.bias}};
   if (layer.kind == LayerKind::Table) return {passes::TableRows{layer.settings.embeddingBits}};
   if (layer.input) {
-    passes::StaticInt8 int8{roundToInt8(layer.weight, layer), *layer.input};
-    if (layer.settings.fitsScales()) int8.refit.emplace();
-    return {std::move(int8)};
+    LayerChoice choice{passes::StaticInt8{roundToInt8(layer.weight, layer), *layer.input}};
+    if (layer.settings.fitsScales()) std::get<passes::StaticInt8>(choice.format).refit.emplace();
+    return choice;
   }
   if (layer.kind != LayerKind::Linear || !favoursRotation(layer.weight))
     return {passes::DynamicInt8{roundToInt8(layer.weight, layer)}};

@@ -15,6 +15,8 @@ inline constexpr int64_t kSevereClipping = int64_t{1} << 40;
 
 // A sample is too quiet for a range if it stays within this share of it. Ordinary ones seldom do.
 inline constexpr double kQuietShare = 1. / 6;
+// The same where floats enter. All the layers that follow see a quiet input, though biases may hide it.
+inline constexpr double kQuietInputShare = 1. / 4;
 
 // For each sample, the sum of the squares of the levels that were clipped. The sums are integers, so they do
 // not depend on the instruction set or on how threads divide the work.
@@ -55,7 +57,8 @@ Extremes findExtremes(const float* input, int64_t count);
 template <Isa>
 bool leavesInterval(const uint8_t* input, int64_t count, uint8_t low, uint8_t high);
 
+// Of each byte from the same one of `others`, or from `centre` if that is null.
 template <Isa>
-int64_t sumDistances(const uint8_t* input, int64_t count, uint8_t from);
+int64_t sumDistances(const uint8_t* input, const uint8_t* others, uint8_t centre, int64_t count);
 
 }  // namespace jitquant::kernels

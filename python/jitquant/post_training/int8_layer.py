@@ -38,7 +38,16 @@ class Int8Layer:
 
     def _rows(self) -> Tensor | None:
         """Not kept between steps, since each step visits all layers, and their samples are large in float."""
-        return sampled_rows(twin.observer.sample for twin in self.twins)
+        rows = sampled_rows(twin.observer.sample for twin in self.twins)
+        return None if rows is None else self._within_range(rows)
+
+    def _within_range(self, sample: Tensor) -> Tensor:
+        """What lies far outside gets scales of its own at run time, so the weight is not fitted to it."""
+        params = self.layer.input
+        if not (params and self.settings.fits_scales):
+            return sample
+        is_within = sample.flatten(1).abs().amax(1) <= 2 * 255 * params.scale
+        return sample[is_within] if is_within.any() and not is_within.all() else sample
 
     def can_equalize(self) -> bool:
         # Gains spread the columns of a weight apart, which fewer bits cannot afford.
@@ -58,7 +67,7 @@ class Int8Layer:
         return with_input_gains(matrix, rows, self.input_gains)
 
     def _kernel_and_tiles(self) -> tuple[Tensor, Tensor]:
-        kernel, tiles = self.layer.weight, sampled_tiles(self.observer.sample)
+        kernel, tiles = self.layer.weight, self._within_range(sampled_tiles(self.observer.sample))
         if self.input_gains is None:
             return kernel, tiles
         return kernel / self.input_gains[:, None, None], tiles * self.input_gains[:, None, None]
@@ -146,10 +155,17 @@ class Int8Layer:
         )
 
     def _refit(self, fitted: Fit) -> _C.Refit | None:
-        if not self.settings.fits_scales:
+        if not (self.settings.fits_scales and fitted.rounding.static):
             return None
-        correction, gains = fitted.correction, self.output_gains
-        return _C.Refit(correction if correction is None or gains is None else correction * gains, gains)
+        (_, rows), gains = self._equalized(), self.output_gains
+        if fitted.correction is None or rows is None:
+            return _C.Refit(output_gains=gains)
+        # The tap that meets the least padding stands for the input.
+        by_tap = rows.abs().mean(0).view(-1, math.prod(self.layer.weight.shape[2:]))
+        if fitted.rounding.gain is not None:
+            by_tap = by_tap * fitted.rounding.gain[:, None]
+        correction = fitted.correction if gains is None else fitted.correction * gains
+        return _C.Refit(correction, gains, float(by_tap.mean(0).max()))
 
     def _format(self, layer: _C.Layer, weight: _C.Int8Weight, fitted: Fit) -> "_C.WeightFormat":
         rounding, refit = fitted.rounding, self._refit(fitted)

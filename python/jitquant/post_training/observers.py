@@ -20,6 +20,7 @@ from ..torchscript import script
 from .sample import RowSample
 
 HISTOGRAM_BINS = 2048
+OUTLIER_RATIO, RECENT_SAMPLES = 4.0, 32
 NEVER_REACHED = "calibration never reached it"
 
 
@@ -34,10 +35,17 @@ def doubled(counts: Tensor) -> Tensor:
 
 
 class RangeObserver(nn.Module):
-    """The least and the greatest value of a tensor, and a histogram from -`limit` to `limit`."""
+    """The least and the greatest value of a tensor, and a histogram from -`limit` to `limit`.
 
-    def __init__(self) -> None:
+    With `skips_outliers` it leaves out a sample that is far louder than most. Such a sample gets scales of
+    its own at run time, and would otherwise make the range too coarse for all others.
+    """
+
+    def __init__(self, skips_outliers: bool = False) -> None:
         super().__init__()
+        self.skips_outliers, self.outlier_ratio = skips_outliers, OUTLIER_RATIO
+        self.magnitudes = self.pending_magnitudes = torch.zeros(0)
+        self.recent_samples = RECENT_SAMPLES
         self.low = self.pending_low = math.inf
         self.high = self.pending_high = -math.inf
         self.limit = self.pending_limit = MIN_SCALE
@@ -47,17 +55,32 @@ class RangeObserver(nn.Module):
     def begin(self) -> None:
         self.pending_low, self.pending_high = self.low, self.high
         self.pending_limit, self.pending_counts = self.limit, self.counts
+        self.pending_magnitudes = self.magnitudes
 
     def forward(self, x: Tensor) -> Tensor:
         if x.numel() > 0:
             low, high = -math.inf, math.inf  # what cannot be quantized has no finite range
             if x.dtype == torch.float32:
-                least, greatest = float(x.detach().amin()), float(x.detach().amax())
-                if math.isfinite(greatest - least):
-                    low, high = least, greatest
-                    self._count(x.detach(), max(-low, high))
+                usual = x.detach() if x.dim() > 1 else x.detach().reshape(1, -1)
+                dims = list(range(1, usual.dim()))
+                lows, highs = usual.amin(dims), usual.amax(dims)
+                if math.isfinite(float(highs.max()) - float(lows.min())):
+                    is_usual = self._is_usual(torch.maximum(-lows, highs))
+                    if not bool(is_usual.any()):
+                        return x
+                    low, high = float(lows[is_usual].min()), float(highs[is_usual].max())
+                    self._count(usual if bool(is_usual.all()) else usual[is_usual], max(-low, high))
             self.pending_low, self.pending_high = min(self.pending_low, low), max(self.pending_high, high)
         return x
+
+    def _is_usual(self, magnitudes: Tensor) -> Tensor:
+        """Once loud samples are a quarter of the recent ones, they count."""
+        recent = torch.cat([self.pending_magnitudes, magnitudes])
+        self.pending_magnitudes = recent[-self.recent_samples :]
+        typical = float(recent.kthvalue((3 * len(recent) + 3) // 4)[0])
+        return magnitudes <= (
+            self.outlier_ratio * typical if self.skips_outliers and typical > 0 else math.inf
+        )
 
     def _count(self, x: Tensor, magnitude: float) -> None:
         """The limit only doubles, so old bins merge in pairs and nothing is interpolated."""
@@ -73,6 +96,7 @@ class RangeObserver(nn.Module):
     def commit(self) -> None:
         self.low, self.high = self.pending_low, self.pending_high
         self.limit, self.counts = self.pending_limit, self.pending_counts
+        self.magnitudes = self.pending_magnitudes
 
 
 class DelegatingObserver(nn.Module):
@@ -241,8 +265,12 @@ class ObserverFactory:
         factory = self._qconfigs.factory(settings.activation_observer)
         _refuse_placeholder(factory, "activation", path)
         return self._prototypes.copy(
-            settings.activation_observer,
-            lambda: DelegatingObserver(_plain_observer(factory())) if factory else RangeObserver(),
+            (settings.activation_observer, settings.fits_scales),
+            lambda: (
+                DelegatingObserver(_plain_observer(factory()))
+                if factory
+                else RangeObserver(settings.fits_scales)
+            ),
         )
 
 

@@ -102,18 +102,18 @@ bool leavesInterval<kIsa>(const uint8_t* input, int64_t count, uint8_t low, uint
 }
 
 template <>
-int64_t sumDistances<kIsa>(const uint8_t* input, int64_t count, uint8_t from) {
+int64_t sumDistances<kIsa>(const uint8_t* input, const uint8_t* others, uint8_t centre, int64_t count) {
   constexpr int kPiece = 1 << 20;  // so that a lane's sum fits
-  const U8 centre = from - U8{};
+  const auto distance = [](auto a, auto b) { return atLeast(a, b) - atMost(a, b); };
   int64_t total = 0;
   for (int64_t i = 0; i < count;) {
     I32 sums{};
     const int64_t end = i + stepCount(count - i, kPiece);
     for (; i + int64_t{sizeof(U8)} <= end; i += sizeof(U8)) {
-      const U8 bytes = load<U8>(input + i);
-      sums = dot4(sums, I32(atLeast(bytes, centre) - atMost(bytes, centre)), splat(0x01010101));
+      const U8 distances = distance(load<U8>(input + i), others ? load<U8>(others + i) : centre - U8{});
+      sums += dot4(I32{}, I32(distances), splat(0x01010101));
     }
-    for (total += sumOfLanes(sums); i < end; ++i) total += atLeast(input[i], from) - atMost(input[i], from);
+    for (total += sumOfLanes(sums); i < end; ++i) total += distance(input[i], others ? others[i] : centre);
   }
   return total;
 }

@@ -10,7 +10,7 @@
 
 namespace jitquant::ops {
 
-inline constexpr int64_t kFormatVersion = 1;
+inline constexpr int64_t kFormatVersion = 2;
 
 // The format version, integers, and plain tensors. The type is the same in every version, so that a
 // newer file gets as far as the version check.

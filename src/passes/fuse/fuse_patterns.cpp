@@ -114,7 +114,9 @@ class PatternFuser {
   }
 
   void addRefit(Arguments& arguments, const Refit& refit) const {
-    arguments.add({{"correction", refit.correction}, {"takes_float", roundsBySample(head_)}});
+    arguments.add({{"correction", refit.correction},
+                   {"usual_magnitude", refit.inputMagnitude},
+                   {"takes_float", roundsBySample(head_)}});
     if (head_->hasAttribute(key::inputShift())) arguments.add({{"shift", head_->f(key::inputShift())}});
     const Bounds bounds = pattern_.clamp != nullptr ? boundsOf(pattern_.clamp) : Bounds();
     if (bounds.min.value_or(0) != 0 || bounds.max.value_or(0) != 0)
@@ -124,7 +126,7 @@ class PatternFuser {
     if (Node* quantize = tensor->node(); quantize->kind() == jq::quantize) {
       const WithInsertPoint guard(quantize);
       setArgument(quantize, "quiet_below",
-                  head_->owningGraph()->insertConstant(kernels::kQuietShare * params.magnitude()));
+                  head_->owningGraph()->insertConstant(kernels::kQuietInputShare * params.magnitude()));
     }
   }
 

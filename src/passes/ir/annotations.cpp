@@ -67,11 +67,12 @@ void setRowRounding(Node* node, const RowRounding& rounding) {
 
 std::optional<Refit> refitOf(const Node* node) {
   if (!node->hasAttribute(refitKey())) return std::nullopt;
-  return Refit{tensorAttribute(node, correctionKey()), tensorAttribute(node, foldedGainsKey())};
+  return Refit{tensorAttribute(node, correctionKey()), tensorAttribute(node, foldedGainsKey()),
+               node->f(refitKey())};
 }
 
 void setRefit(Node* node, const Refit& refit) {
-  node->i_(refitKey(), 1);
+  node->f_(refitKey(), refit.inputMagnitude);
   if (refit.correction) node->t_(correctionKey(), *refit.correction);
   if (refit.outputGains) node->t_(foldedGainsKey(), *refit.outputGains);
 }

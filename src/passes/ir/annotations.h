@@ -27,13 +27,15 @@ struct RowRounding {
   bool operator==(const RowRounding& other) const;
 };
 
-// What a convolution needs to run a sample that its calibrated scales do not fit. Each has one value for each
-// output channel.
+// What a convolution needs to run a sample that its calibrated scales do not fit. The tensors have a value
+// for each output channel.
 struct Refit {
   // The part of the bias that makes up for rounding inputs like those of calibration.
   std::optional<at::Tensor> correction = std::nullopt;
   // Factors that are folded into the weight, and by which the bounds of a clamp after it should have grown.
   std::optional<at::Tensor> outputGains = std::nullopt;
+  // The mean magnitude of those inputs. The correction grows and shrinks with it.
+  double inputMagnitude = 0;
 };
 
 // How a layer treats its input.

@@ -14,7 +14,7 @@ at::Tensor conv(const at::Tensor& x, double xScale, int64_t xZeroPoint,
                 const std::optional<at::Tensor>& residual, double residualScale, int64_t residualZeroPoint,
                 std::string_view activation, double alpha, const OptionalTensor& gains, bool takesFloat,
                 std::optional<double> quietBelow, double shift, const OptionalTensor& correction,
-                const OptionalTensor& boundGains) {
+                double usualMagnitude, const OptionalTensor& boundGains) {
   const char* op = convName(kDims, kTransposed);
   weight->geometry().checkKind(kDims, kTransposed);
   checkTakesFloat(op, x, takesFloat);
@@ -29,9 +29,11 @@ at::Tensor conv(const at::Tensor& x, double xScale, int64_t xZeroPoint,
                              max,
                              {op, activation, alpha},
                              gains,
+                             takesFloat,
                              *quietBelow,
                              shift,
                              correction,
+                             usualMagnitude,
                              boundGains});
     output = fitted.run(x, residual.value_or(at::Tensor()));
   } else {
@@ -49,7 +51,8 @@ template <int kDims, bool kTransposed>
 void defineConv(torch::Library& m) {
   const char* schema = JITQUANT_LAYER_SCHEMA(
       JITQUANT_PACKED_CONV,
-      ", " JITQUANT_FITTING_SCHEMA ", float shift=0., Tensor? correction=None, Tensor? bound_gains=None");
+      ", " JITQUANT_FITTING_SCHEMA
+      ", float shift=0., Tensor? correction=None, float usual_magnitude=0., Tensor? bound_gains=None");
   m.def(c10::str(convName(kDims, kTransposed), schema).c_str(), &conv<kDims, kTransposed>);
 }
 

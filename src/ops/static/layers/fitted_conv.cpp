@@ -1,6 +1,7 @@
 #include "ops/static/layers/fitted_conv.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "ops/runtime/scratch.h"
@@ -149,26 +150,42 @@ at::Tensor FittedConv::runBatch(const at::Tensor& x, const at::Tensor& residual)
 FittedConv::Outcome FittedConv::runSample(at::Tensor x, at::Tensor residual, bool hasFailed) const {
   x = backOnGrid(given_.op, "x", x, given_.input);
   residual = backOnGrid(given_.op, "residual", residual, given_.residual);
+  if (isFloat(x) && given_.input.exists() && !given_.takesFloat) {
+    if (at::Tensor bytes = UnusualSample(given_.op, x).onGrid(given_.input); bytes.defined())
+      x = std::move(bytes);
+  }
   if (!hasFailed && suitsInputGrid(x)) {
     const Attempt alone = attempt(x, residual);
     if (alone.misfits.empty()) return {alone.result};
   }
-  if (!isFloat(x)) return {convolveToFloat({{x, given_.input}}, residual, /*keepsCorrection=*/true), true};
-  // The shift and the correction were fitted to inputs like those of calibration.
-  if (given_.shift != 0) x = x.detach().add(given_.shift);
-  return {convolveToFloat(roundToOwnLevels(given_.op, x), residual, /*keepsCorrection=*/false),
+  return {isFloat(x) ? refit(x, residual) : convolveToFloat({{x, given_.input}}, residual),
           given_.input.exists()};
 }
 
+at::Tensor FittedConv::refit(const at::Tensor& x, const at::Tensor& residual) const {
+  const auto parts =
+      UnusualSample(given_.op, given_.shift != 0 ? x.detach().add(given_.shift) : x).onOwnGrids();
+  if (!correction_.data()) return convolveToFloat(parts, residual);
+  // The correction is the weight's error times the mean input, so it grows with the sample. Where it also
+  // takes back a shift, it goes with that.
+  const double share =
+      given_.shift == 0 && given_.usualMagnitude > 0 ? meanMagnitude(parts) / given_.usualMagnitude : 0;
+  constexpr double kTolerance = 0.2;
+  return convolveToFloat(parts, residual, std::abs(share - 1) < kTolerance ? 1 : share);
+}
+
+// Any other float input has left its grid in the op before, and is judged sample by sample.
 bool FittedConv::suitsInputGrid(const at::Tensor& x) const {
+  if (!isFloat(x)) return true;
   const Grid grid = given_.input;
-  return !isFloat(x) ||
-         (grid.exists() && misfitsOfFloats(given_.op, "x", x, grid, usualQuietBelow(grid)).empty());
+  const double magnitude = static_cast<double>(grid.scale) * std::max(grid.zeroPoint, 255 - grid.zeroPoint);
+  return grid.exists() && given_.takesFloat &&
+         misfitsOfFloats(given_.op, "x", x, grid, kernels::kQuietInputShare * magnitude).empty();
 }
 
 FittedConv::Attempt FittedConv::attempt(const at::Tensor& x, const at::Tensor& residual) const {
   const Levels input{x, given_.input};
-  if (!given_.output.exists()) return {convolveToFloat({input}, residual, /*keepsCorrection=*/true), {}};
+  if (!given_.output.exists()) return {convolveToFloat({input}, residual), {}};
   ClipWatch watch;
   const OutputFormat format(given_.op, given_.output.scale, given_.output.zeroPoint, given_.min, given_.max);
   std::optional<GainedColumns> columns;
@@ -182,8 +199,8 @@ FittedConv::Attempt FittedConv::attempt(const at::Tensor& x, const at::Tensor& r
 }
 
 at::Tensor FittedConv::convolveToFloat(c10::ArrayRef<Levels> inputs, const at::Tensor& residual,
-                                       bool keepsCorrection) const {
-  const float* correction = keepsCorrection ? nullptr : correction_.data();
+                                       double correctionShare) const {
+  const float* correction = correctionShare == 1 ? nullptr : correction_.data();
   if (inputs.size() == 1 && !correction && !boundGains_.data())
     return call(inputs.front(), {given_.op, std::nullopt, 0, given_.min, given_.max}, residual,
                 /*activates=*/true);
@@ -195,7 +212,7 @@ at::Tensor FittedConv::convolveToFloat(c10::ArrayRef<Levels> inputs, const at::T
   std::vector<float> offsets(channels_);
   for (int64_t c = 0; c < channels_; ++c) {
     if (bias.data()) offsets[c] -= static_cast<float>(inputs.size() - 1) * bias.data()[c];
-    if (correction) offsets[c] -= correction[c];
+    if (correction) offsets[c] += static_cast<float>(correctionShare - 1) * correction[c];
   }
   return finishInFloat(sums, offsets, residual);
 }

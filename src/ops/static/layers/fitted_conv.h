@@ -16,9 +16,11 @@ class FittedConv {
     Bound min, max;
     OutputActivation activation;
     const OptionalTensor& gains;
+    bool takesFloat;
     double quietBelow;
     double shift;
     const OptionalTensor& correction;
+    double usualMagnitude;
     const OptionalTensor& boundGains;
   };
 
@@ -40,12 +42,13 @@ class FittedConv {
   at::Tensor runBatch(const at::Tensor& x, const at::Tensor& residual) const;
   at::Tensor runWithOddResidual(const at::Tensor& x, const at::Tensor& residual) const;
   Outcome runSample(at::Tensor x, at::Tensor residual, bool hasFailed) const;
+  at::Tensor refit(const at::Tensor& x, const at::Tensor& residual) const;
   bool suitsInputGrid(const at::Tensor& x) const;
   // With the calibrated scales.
   Attempt attempt(const at::Tensor& x, const at::Tensor& residual) const;
-  // To float32, from the sum of some inputs.
+  // To float32, from the sum of some inputs, and with so much of the correction.
   at::Tensor convolveToFloat(c10::ArrayRef<Levels> inputs, const at::Tensor& residual,
-                             bool keepsCorrection) const;
+                             double correctionShare = 1) const;
   at::Tensor finishInFloat(const at::Tensor& sums, const std::vector<float>& offsets,
                            const at::Tensor& residual) const;
   at::Tensor call(const Levels& x, const OutputFormat& format, const at::Tensor& residual,

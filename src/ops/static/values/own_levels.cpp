@@ -10,9 +10,8 @@
 namespace jitquant::ops {
 namespace {
 
-// A value this many levels from zero has about 29 dB.
-constexpr int64_t kLeastTypicalLevel = 8;
-constexpr float kLeastSpan = 32;  // in levels
+// Values that differ by this many levels have about 32 dB.
+constexpr double kLeastVariation = 14;
 constexpr float kFineLevels = 254;
 
 Grid gridBetween(const kernels::Extremes& extremes) {
@@ -22,41 +21,64 @@ Grid gridBetween(const kernels::Extremes& extremes) {
   return {static_cast<float>(scale), static_cast<int32_t>(std::lround(-low / scale))};
 }
 
-// Zeros, of which a ReLU makes many, are exact at any scale.
-bool isCoarse(const Levels& levels, const kernels::Extremes& extremes) {
-  if (extremes.low == extremes.high) return false;
-  if (extremes.high - extremes.low < kLeastSpan * levels.grid.scale) return true;
-  const int64_t distances = JITQUANT_DISPATCH(activeIsa(), kernels::sumDistances)(
-      levels.bytes.const_data_ptr<uint8_t>(), levels.bytes.numel(),
-      static_cast<uint8_t>(levels.grid.zeroPoint));
-  return distances < kLeastTypicalLevel * extremes.nonzeros;
+int64_t sumDistances(const Levels& levels, int64_t count, const uint8_t* others = nullptr) {
+  return JITQUANT_DISPATCH(activeIsa(), kernels::sumDistances)(
+      levels.bytes.const_data_ptr<uint8_t>(), others, static_cast<uint8_t>(levels.grid.zeroPoint), count);
 }
 
-Levels roundingError(const at::Tensor& x, const Levels& coarse) {
+}  // namespace
+
+UnusualSample::UnusualSample(const char* op, const at::Tensor& sample)
+    : op_(op), x_(channelsLast(sample, 1)), extremes_(extremesOfSamples(op, "x", x_).front()) {}
+
+at::Tensor UnusualSample::onGrid(Grid grid) const {
+  const double inLevels = 1. / grid.scale;
+  if (extremes_.low * inLevels < -1 - grid.zeroPoint || extremes_.high * inLevels > 256 - grid.zeroPoint)
+    return {};
+  const Levels levels{quantizeTensor(op_, "x", x_, grid.scale, grid.zeroPoint), grid};
+  return isCoarse(levels) ? at::Tensor() : levels.bytes;
+}
+
+c10::SmallVector<Levels, 2> UnusualSample::onOwnGrids() const {
+  const Grid grid = gridBetween(extremes_);
+  c10::SmallVector<Levels, 2> parts{{quantizeTensor(op_, "x", x_, grid.scale, grid.zeroPoint), grid}};
+  if (extremes_.low < extremes_.high && isCoarse(parts.front()))
+    parts.push_back(roundingError(parts.front()));
+  return parts;
+}
+
+// What a sample says lies in how each channel varies, so each pixel is compared with one that is far from it.
+// Zeros, of which a ReLU makes many, are exact at any scale.
+bool UnusualSample::isCoarse(const Levels& levels) const {
+  const int64_t channels = x_.size(1), elements = x_.numel(), half = elements / channels / 2 * channels;
+  const int64_t count = half > 0 ? half : elements;
+  const int64_t distances =
+      sumDistances(levels, count, half > 0 ? levels.bytes.const_data_ptr<uint8_t>() + half : nullptr);
+  return static_cast<double>(distances) / static_cast<double>(count) <
+         kLeastVariation * static_cast<double>(extremes_.nonzeros) / static_cast<double>(elements);
+}
+
+Levels UnusualSample::roundingError(const Levels& coarse) const {
   Levels fine{TensorSpec::of(coarse.bytes).allocate(), {coarse.grid.scale / kFineLevels, 128}};
   const kernels::Epilogue epilogue{.bytes = fine.bytes.mutable_data_ptr<uint8_t>(),
-                                   .residualFloats = x.const_data_ptr<float>(),
+                                   .residualFloats = x_.const_data_ptr<float>(),
                                    .zeroPoint = static_cast<float>(fine.grid.zeroPoint),
                                    .residualScale = 1 / fine.grid.scale,
                                    .low = 0,
                                    .high = 255};
   const auto* bytes = coarse.bytes.const_data_ptr<uint8_t>();
-  forEachPart(Work::ofElements(x.numel(), kElementCost), [&](Part part) {
+  forEachPart(Work::ofElements(x_.numel(), kElementCost), [&](Part part) {
     JITQUANT_DISPATCH(activeIsa(), kernels::add)(bytes, -kFineLevels, coarse.grid.zeroPoint, epilogue,
                                                  part.rows.begin, part.rows.end);
   });
   return fine;
 }
 
-}  // namespace
-
-c10::SmallVector<Levels, 2> roundToOwnLevels(const char* op, const at::Tensor& sample) {
-  const at::Tensor x = dense(sample);
-  const kernels::Extremes extremes = extremesOfSamples(op, "x", x).front();
-  const Grid grid = gridBetween(extremes);
-  c10::SmallVector<Levels, 2> passes{{quantizeTensor(op, "x", x, grid.scale, grid.zeroPoint), grid}};
-  if (isCoarse(passes.front(), extremes)) passes.push_back(roundingError(x, passes.front()));
-  return passes;
+double meanMagnitude(c10::ArrayRef<Levels> parts) {
+  double sum = 0;
+  for (const Levels& part : parts)
+    sum += static_cast<double>(sumDistances(part, part.bytes.numel())) * part.grid.scale;
+  return sum / static_cast<double>(parts.front().bytes.numel());
 }
 
 }  // namespace jitquant::ops

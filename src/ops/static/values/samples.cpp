@@ -104,10 +104,6 @@ Samples misfitsOfFloats(const char* op, const char* name, const at::Tensor& x, G
   return misfits;
 }
 
-double usualQuietBelow(Grid grid) {
-  return kernels::kQuietShare * grid.scale * std::max(grid.zeroPoint, 255 - grid.zeroPoint);
-}
-
 Samples samplesOffGrid(const at::Tensor& x, const at::Tensor& bytes, Grid grid) {
   Samples found;
   for (int64_t i = 0; i < sampleCount(x) && x.numel() > 0; ++i) {

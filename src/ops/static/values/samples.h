@@ -43,9 +43,6 @@ Samples misfitsOfResult(const at::Tensor& bytes, Grid grid, double quietBelow, c
 // The same for float32 values that are yet to be rounded.
 Samples misfitsOfFloats(const char* op, const char* name, const at::Tensor& x, Grid grid, double quietBelow);
 
-// What `quietBelow` is for a tensor whose range was calibrated for it alone.
-double usualQuietBelow(Grid grid);
-
 // The samples of `x` whose values are not exactly those that `bytes`, its rounded form, stands for.
 Samples samplesOffGrid(const at::Tensor& x, const at::Tensor& bytes, Grid grid);
 
