@@ -36,6 +36,8 @@ struct ClippingSums {
   // 256. Both go on for a vector past the last column, with the first columns again.
   const uint8_t* firsts = nullptr;
   const uint8_t* spans = nullptr;
+
+  [[gnu::always_inline]] bool watches() const { return watchesLow || watchesHigh; }
 };
 
 // Adds what rounding input[i] * inverseScale + zeroPoint would clip, as element `start` + i.

@@ -26,11 +26,12 @@ struct PanelScaling {
   ColumnScaling vectors[kVectors];
 };
 
-template <int kVectors>
-struct PlainStore {
-  JITQUANT_INLINE PlainStore(const ConvArgs& args, const ColumnParameters& columns, int64_t column, int count)
+template <int kVectors, bool kWatches>
+struct ByteStore {
+  JITQUANT_INLINE ByteStore(const ConvArgs& args, const ColumnParameters& columns, int64_t column, int count)
       : scaling(args, columns, column),
-        writer(args.epilogue, args.outputStart % args.outputStride + column),
+        writer(args.epilogue,
+               args.epilogue.clipping.firsts ? args.outputStart % args.outputStride + column : 0),
         output(args.epilogue.bytes + args.outputStart + column),
         stride(args.outputStride),
         count(count) {}
@@ -64,11 +65,16 @@ struct PlainStore {
   }
 
   PanelScaling<kVectors> scaling;
-  PlainWriter writer;
+  PlainWriter<kWatches> writer;
   uint8_t* output;
   int64_t stride;
   int count;
 };
+
+template <int kVectors>
+using PlainStore = ByteStore<kVectors, false>;
+template <int kVectors>
+using WatchedStore = ByteStore<kVectors, true>;
 
 template <int kVectors>
 struct GeneralStore {
@@ -143,7 +149,10 @@ void convolveOn(const ConvArgs& args, const PackedMatrix& matrix) {
   for (block.firstRow = args.pixelBegin; block.firstRow < args.pixelEnd; block.firstRow += step) {
     block.count = stepCount(args.pixelEnd - block.firstRow, step);
     walker.next(starts, block.count, liveSegments);
-    if (args.epilogue.plain) {
+    if (args.epilogue.plain && args.epilogue.clipping.watches()) {
+      multiplyBlock<Tile>(block, matrix, args.columnBegin, args.columnEnd,
+                          LayerStore<WatchedStore>{args, matrix});
+    } else if (args.epilogue.plain) {
       multiplyBlock<Tile>(block, matrix, args.columnBegin, args.columnEnd,
                           LayerStore<PlainStore>{args, matrix});
     } else if (args.epilogue.activates()) {

@@ -50,7 +50,7 @@ void convolveWindows(const ConvArgs args, const DepthwiseWeights weights) {
       const ChannelStep step(args.epilogue, weights, channel, args.inputScale, args.inputZeroPoint);
       const int64_t start = args.outputStart + first * args.outputStride + channel;
       StagedWriter writer(args.epilogue, {start, args.outputStride, count, channel});
-      const PlainWriter plain(args.epilogue, channel);
+      const PlainWriter<> plain(args.epilogue, channel);
       for (int p = 0; p < pixels; ++p) {
         F32 values[4];
         step.scale(sumWindow<kAsymmetric>(starts[p] + channel, args.segmentOffsets, weights, channel, count,

@@ -86,7 +86,7 @@ JITQUANT_INLINE void slideAlongRow(const Rows input, const SlidingDepthwiseArgs:
   }
 }
 
-template <int kSize, int kStride>
+template <int kSize, int kStride, bool kWatches>
 void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& weights) {
   // Rows are taken in bands that stay in cache from one step of channels to the next.
   constexpr int64_t kBandBytes = 32 << 10;
@@ -135,7 +135,7 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
                                                       });
                              };
       const int64_t start = band * outputRowBytes + channel;
-      if (!args.epilogue.plain) {
+      if (!kWatches && !args.epilogue.plain) {
         StagedWriter staged(args.epilogue, {start, channels, count, channel});
         for (int64_t row = 0; row < rows; ++row) {
           slide(windowRows(row), 1, count, [&](F32(&values)[4]) __attribute__((always_inline)) {
@@ -145,7 +145,7 @@ void slideAlongRows(const SlidingDepthwiseArgs args, const DepthwiseWeights& wei
         }
         continue;
       }
-      PlainWriter plain(args.epilogue, channel);
+      PlainWriter<kWatches> plain(args.epilogue, channel);
       uint8_t* output = args.epilogue.bytes + start;
       int64_t row = 0;
       // Halves must hold whole blocks.
@@ -192,7 +192,11 @@ void slideUpTo(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights
   if constexpr (kSize > 3) {
     if (args.size < kSize) return slideUpTo<kSize - 2>(args, weights);
   }
-  (args.width.stride == 1 ? slideAlongRows<kSize, 1> : slideAlongRows<kSize, 2>)(args, weights);
+  // An epilogue that is not plain does its own watching.
+  if (args.epilogue.plain && args.epilogue.clipping.watches())
+    return (args.width.stride == 1 ? slideAlongRows<kSize, 1, true>
+                                   : slideAlongRows<kSize, 2, true>)(args, weights);
+  (args.width.stride == 1 ? slideAlongRows<kSize, 1, false> : slideAlongRows<kSize, 2, false>)(args, weights);
 }
 
 }  // namespace

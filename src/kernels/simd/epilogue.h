@@ -30,6 +30,9 @@ JITQUANT_INLINE U8 splatByte(Number level) {
 
 // Rounds, clamps and stores the values of a plain epilogue. Clamping bytes costs a quarter of clamping
 // floats.
+// Watching takes registers from a loop that has none to spare, so the tightest ones are also compiled
+// without.
+template <bool kWatches = true>
 struct PlainWriter {
   // A vector's first value lies in `column`. For an epilogue that is not plain, it must not be used.
   JITQUANT_INLINE PlainWriter(const Epilogue& epilogue, int64_t column)
@@ -62,7 +65,7 @@ struct PlainWriter {
     return clamp(roundToBytesInBlocks(v[0], v[1], v[2], v[3]));
   }
   JITQUANT_INLINE U8 clamp(U8 bytes) const { return atMost(atLeast(bytes, low), high); }
-  JITQUANT_INLINE bool mayBeClipped(U8 bytes) const { return anyAbove(bytes - firsts, spans); }
+  JITQUANT_INLINE bool mayBeClipped(U8 bytes) const { return kWatches && anyAbove(bytes - firsts, spans); }
 
   // For `count` of the bytes, from the one at `first` on, which went to `target`.
   JITQUANT_INLINE void note(const uint8_t* target, int count, int first, bool isInBlocks, U8 bytes,

@@ -54,7 +54,7 @@ void convolveStep(const ConvArgs& args, const NarrowGroupWeights& weights, const
     zeroPointTerms[i] = load<I32>(weights.sums + channel + i * kLanes) * (args.inputZeroPoint - kDotOffset);
   }
   const bool plain = args.epilogue.plain;
-  const PlainWriter plainWriter(args.epilogue, channel);
+  const PlainWriter<> plainWriter(args.epilogue, channel);
   StagedWriter writer(args.epilogue, {start, stride, count, channel});
 
   for (int first = 0; first < pixels; first += kTilePixels) {

@@ -102,7 +102,7 @@ template <int kVectors, Ending kEnding>
 void transformOutput(const WinogradArgs& args, const PackedMatrix& matrix, const Tile* tiles,
                      const float* products, int64_t column, int count) {
   const Writer writer(args.epilogue);
-  const PlainWriter plain(args.epilogue, column);
+  const PlainWriter<> plain(args.epilogue, column);
   uint8_t* const bytes = args.epilogue.bytes;
   const uint8_t* const residual = args.epilogue.residualBytes;
   const int64_t columns = matrix.columns, rowStep = args.width.output * columns;
