@@ -105,7 +105,9 @@ class AttentionFuser {
     original->replaceAllUsesWith(fused);
   }
 
+  // Of the query, key and value. Values from a finer layer do not make the scores any finer.
   Source sourceOf(c10::ArrayRef<Value*> operands) const {
+    if (std::max(facts_[operands[0]].source, facts_[operands[1]].source) == Source::Int8) return Source::Int8;
     return std::ranges::max(c10::fmap(operands, [&](Value* operand) { return facts_[operand].source; }));
   }
 
