@@ -3,7 +3,7 @@
 import functools
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 from torch.jit import _fuser, _recursive, _script, _serialization, _trace
@@ -56,6 +56,14 @@ def save(m: Any, f: Any, _extra_files: dict[str, Any] | None = None) -> None:
 def method(module: ScriptModule, name: str = "forward") -> Any:
     """The compiled method, with its graph and schema."""
     return module._c._get_method(name)
+
+
+def all_nodes(block: Any) -> Iterator[Any]:
+    """Of a graph or a block, in execution order."""
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from all_nodes(inner)
 
 
 def line_of_cause(error: Exception) -> tuple[str, bool]:

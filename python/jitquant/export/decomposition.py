@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from .. import _C
-from ..reports.inspection import Node, all_nodes, arguments
+from ..reports.inspection import Node, arguments
+from ..torchscript import all_nodes
 from . import dynamic_rules, static_rules  # noqa: F401  (they fill RULES)
 from .graphs import Value, elements, graphs_of, is_constant, replace
 from .packed import Weight, unpacked

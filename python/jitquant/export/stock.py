@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from ..reports.inspection import Node, all_nodes, arguments
-from ..torchscript import ScriptModule
+from ..reports.inspection import Node, arguments
+from ..torchscript import ScriptModule, all_nodes
 from . import lite
 from .cleanup import clean_up
 from .compatibility import require_runtime_2_1

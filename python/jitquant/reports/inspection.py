@@ -11,16 +11,9 @@ from torch import Tensor
 
 from .. import _C
 from ..numerics.fitting import Rounding
-from ..torchscript import ScriptModule, method
+from ..torchscript import ScriptModule, all_nodes, method
 
 Node = Any  # torch._C.Node, whose stubs lack most of its methods
-
-
-def all_nodes(block: Any) -> Iterator[Node]:
-    for node in block.nodes():
-        yield node
-        for inner in node.blocks():
-            yield from all_nodes(inner)
 
 
 def packed_users(graph: Any) -> Iterator[tuple[str, Node]]:
