@@ -37,7 +37,7 @@ PYBIND11_MODULE(_C, module) {
       .def_readonly("module", &Plan::module)
       .def_readonly("layers", &Plan::layers);
   module.attr("PACKED_PREFIX") = kPackedWeightPrefix;
-  module.def("prepare", &prepare);
+  module.def("prepare", &prepare, "model"_a, "settings"_a, "observers"_a, "input_sample"_a = py::none());
   module.def("prepare_qat", &prepareQat);
   module.def("is_trainable", &isTrainable);
   module.def(
@@ -46,6 +46,12 @@ PYBIND11_MODULE(_C, module) {
          bool mergesLayers) { return analyze(prepared, readRange, {std::move(preserved), mergesLayers}); },
       "prepared"_a, "read_range"_a, "preserved"_a = py::list(), "merges_layers"_a = true);
   module.def("lower", &lower, "plan"_a, "choices"_a, "debug"_a = false);
+  module.def("with_parts", [](const Plan& plan, const std::vector<LayerChoice>& choices) {
+    PlanWithParts result = withParts(plan, choices);
+    return std::tuple(std::move(result.plan), std::move(result.choices), std::move(result.parts));
+  });
+  module.def("separate", &separate);
+  module.def("probe", &probe);
   module.def("fuse_conv_bn", &fuseConvBn);
   module.def("module_paths", &modulePaths);
   module.def("copy_without", &copyWithout);

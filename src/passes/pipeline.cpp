@@ -6,6 +6,7 @@
 #include "passes/fuse/passes.h"
 #include "passes/ir/attribute_names.h"
 #include "passes/layers/list_layers.h"
+#include "passes/layers/separate_layers.h"
 #include "passes/observe/passes.h"
 #include "passes/quantize/passes.h"
 #include "passes/streamline/passes.h"
@@ -57,6 +58,7 @@ void copyRequiresGrad(const Module& source, const Module& target) {
 void undoPrepare(const Module& module, const ObservedLayers& layers, bool isTrained) {
   for (const GraphPtr& graph : graphsOf(module)) {
     if (isTrained) removeWeightQuantizers(module, graph);
+    removeInputSample(module, graph);
     removeObservers(module, graph, layers);
   }
   if (isTrained) {
@@ -111,7 +113,8 @@ void lowerGraph(const GraphPtr& graph, bool isTrained, bool debug) {
 
 }  // namespace
 
-Module prepare(const Module& module, const SettingsMap& settings, const ObserverFactory& observers) {
+Module prepare(const Module& module, const SettingsMap& settings, const ObserverFactory& observers,
+               const std::optional<Module>& inputSample) {
   const c10::NoGradGuard noGrad;
   Module prepared = canonicalCopy(module);
   for (const GraphPtr& graph : graphsOf(prepared)) {
@@ -120,6 +123,7 @@ Module prepare(const Module& module, const SettingsMap& settings, const Observer
   }
   saveInitialState(prepared);
   saveLayers(prepared, insertObservers(prepared, settings, observers));
+  if (inputSample) sampleInputs(prepared, *inputSample);
   return prepared;
 }
 
@@ -186,6 +190,28 @@ Module lower(const Plan& plan, const std::vector<LayerChoice>& choices, bool deb
   noteLayers(module, choices);
   for (const GraphPtr& graph : graphsOf(module)) lowerGraph(graph, plan.isTrained, debug);
   return module;
+}
+
+PlanWithParts withParts(const Plan& plan, const std::vector<LayerChoice>& choices) {
+  checkChoices(plan.layers, choices, plan.isTrained);
+  PlanWithParts result{plan, choices, {}};
+  result.parts = listParts(plan.module, result.plan.layers, result.choices);
+  return result;
+}
+
+Plan separate(const Plan& plan, const LayerParts& parts) {
+  if (parts.empty()) return plan;
+  Plan result{privateCopy(plan.module), plan.layers, plan.isTrained};
+  separateLayers(result.module, result.layers, parts);
+  return result;
+}
+
+Module probe(const Plan& plan, const std::vector<LayerChoice>& choices,
+             const std::map<size_t, at::Tensor>& outputGains) {
+  checkChoices(plan.layers, choices, plan.isTrained);
+  Module module = privateCopy(plan.module);
+  insertProbes(module, plan.layers, choices, outputGains);
+  return lower({module, plan.layers, plan.isTrained}, choices);
 }
 
 Module fuseConvBn(const Module& module) {

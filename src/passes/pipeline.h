@@ -2,6 +2,7 @@
 // between. Each function leaves its arguments as they were.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "passes/policy/choice.h"
@@ -9,8 +10,10 @@
 
 namespace jitquant::passes {
 
-// A module that computes what `module` does, and observes it.
-Module prepare(const Module& module, const SettingsMap& settings, const ObserverFactory& observers);
+// A module that computes what `module` does, and observes it. With `inputSample` it also keeps the arguments
+// of its calls: see sampleInputs.
+Module prepare(const Module& module, const SettingsMap& settings, const ObserverFactory& observers,
+               const std::optional<Module>& inputSample = std::nullopt);
 
 // A trainable module that rounds what the converted one will. `observers` only decide where.
 Module prepareQat(const Module& module, const SettingsMap& settings, const ObserverFactory& observers,
@@ -39,6 +42,23 @@ Plan analyze(const Module& prepared, const RangeReader& readRange, const Analysi
 // The converted model, given a choice for each of the plan's layers. With `debug`, float ops between quantize
 // and dequantize stand where the fused ops would.
 Module lower(const Plan& plan, const std::vector<LayerChoice>& choices, bool debug = false);
+
+// A plan and its choices, to which the parts of its merged layers have been added as layers.
+struct PlanWithParts {
+  Plan plan;
+  std::vector<LayerChoice> choices;
+  // By the id of a merged layer, the ids of its parts.
+  std::map<size_t, std::vector<size_t>> parts;
+};
+
+PlanWithParts withParts(const Plan& plan, const std::vector<LayerChoice>& choices);
+
+// Such a plan, in which the parts of these merged layers run apart and take their own choices.
+Plan separate(const Plan& plan, const std::map<size_t, std::vector<size_t>>& parts);
+
+// A model that computes in float, and notes the error that each layer would make alone: see insertProbes.
+Module probe(const Plan& plan, const std::vector<LayerChoice>& choices,
+             const std::map<size_t, at::Tensor>& outputGains = {});
 
 // A frozen float module with batch norms folded into convolutions. Its ops remember their paths.
 Module fuseConvBn(const Module& module);

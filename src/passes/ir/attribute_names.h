@@ -11,6 +11,11 @@ inline constexpr const char* kActivationObserverPrefix = "activation";  // withi
 inline constexpr const char* kBatchNormFrozen = "batch_norm_frozen";    // within kObservers, if trainable
 inline constexpr const char* kLayerSettings = "_jitquant_settings";
 inline constexpr const char* kInitialState = "_jitquant_initial_state";
+// A module that keeps the arguments of some calls, on which convert checks its result.
+inline constexpr const char* kInputSample = "_jitquant_inputs";
+
+// ---- in a probed model
+inline constexpr const char* kProbes = "_jitquant_probes";
 
 // ---- in a converted model
 inline constexpr const char* kLayerNotes = "_jitquant_layers";
