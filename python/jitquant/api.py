@@ -1,13 +1,21 @@
 """prepare, convert and quantize, with the arguments of `torch.ao.quantization.quantize_jit`."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 
 from . import _C
+from .checking.examples import float_model
+from .checking.ladder import Ladder
+from .checking.openness import OpenLayers, open_paths
+from .checking.search import Search
+from .checking.target import Target
+from .intake.input_sample import empty_sample, kept_examples
 from .post_training.observers import ObserverFactory, calibrated_range
 from .post_training.tables import choose_layers_and_tables
+from .progress import Show, progress
 from .qat import trained
 from .qat.simulation import QuantizerFactory
 from .qconfig import QConfigMap
@@ -35,12 +43,15 @@ def _observer_factory(qconfigs: QConfigMap) -> _C.ObserverFactory:
     return _C.ObserverFactory(factory.layer, factory.activation)
 
 
-def _prepare(model: ScriptModule, qconfig_dict: QConfigDict, inplace: bool, dynamic: bool) -> ScriptModule:
+def prepare(
+    model: ScriptModule, qconfig_dict: QConfigDict, dynamic: bool = False, always_samples: bool = False
+) -> Any:
+    """The model keeps a sample of its inputs only if convert may act on what it finds there."""
     compiled = _compiled(model)
     qconfigs = QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic)
-    return wrap(
-        _C.prepare(compiled, qconfigs.settings, _observer_factory(qconfigs)), model if inplace else None
-    )
+    is_open = open_paths(qconfig_dict)
+    sample = empty_sample(is_open) if always_samples or (any(is_open.values()) and not dynamic) else None
+    return _C.prepare(compiled, qconfigs.settings, _observer_factory(qconfigs), sample)
 
 
 def _require_calibration(model: ScriptModule) -> None:
@@ -65,20 +76,22 @@ def analyze(prepared: ScriptModule, preserved: Iterable[str] = ()) -> _C.Plan:
 def prepare_jit(model: ScriptModule, qconfig_dict: QConfigDict, inplace: bool = False) -> ScriptModule:
     """Return a model that computes what `model` does, and observes the inputs that are run through it.
 
+    It also keeps a few of those inputs, on which `convert_jit` checks its result.
+
     Args:
         model: A scripted, traced, frozen or loaded module in eval mode.
         qconfig_dict: Maps module paths to a QConfig, or to None for float. "" is the whole model, and a
             longer path overrides a shorter one.
         inplace: Turn `model` itself into the result.
     """
-    return _prepare(model, qconfig_dict, inplace, dynamic=False)
+    return wrap(prepare(model, qconfig_dict), model if inplace else None)
 
 
 def prepare_dynamic_jit(
     model: ScriptModule, qconfig_dict: QConfigDict, inplace: bool = False
 ) -> ScriptModule:
     """As `prepare_jit`, but every int8 qconfig is taken as dynamic, so no calibration is needed."""
-    return _prepare(model, qconfig_dict, inplace, dynamic=True)
+    return wrap(prepare(model, qconfig_dict, dynamic=True), model if inplace else None)
 
 
 def prepare_qat_jit(model: ScriptModule, qconfig_dict: QConfigDict, inplace: bool = False) -> ScriptModule:
@@ -98,6 +111,33 @@ def prepare_qat_jit(model: ScriptModule, qconfig_dict: QConfigDict, inplace: boo
     return wrap(prepared, model if inplace else None)
 
 
+def _checked(prepared: ScriptModule, plan: _C.Plan, debug: bool, show: Show) -> Any:
+    show("Fitting the weights")
+    examples = kept_examples(prepared)
+    if not examples:
+        return _C.lower(plan, choose_layers_and_tables(plan.layers), debug)
+    layers, target = OpenLayers(prepared), Target()
+    ladder = Ladder(plan, layers.may_rise)
+    search = Search(ladder, lambda: float_model(plan), examples, target, show)
+    raised = search.spending_spare_time(search.reaching_target({}), layers.may_spend)
+    first, last = search.trial({}), search.trial(raised)
+    if last.margin < 0:
+        warnings.warn(
+            f"the converted model misses the target of {target} ({last.check}), and raising the layers whose"
+            " qconfigs leave their precision open does not help. Give the others default_qconfig too.",
+            stacklevel=5,
+        )
+    elif last.is_float and not first.is_float:
+        warnings.warn(
+            f"no layer was quantized, since only the float model reaches {target} (int8 gives {first.check})."
+            " jitquant.quantize takes a lower target, or your own metric.",
+            stacklevel=5,
+        )
+    return search.result(raised, debug)
+
+
+@torch.inference_mode(False)  # the search takes gradients
+@torch.no_grad()
 def convert_jit(
     model: ScriptModule,
     inplace: bool = False,
@@ -105,6 +145,9 @@ def convert_jit(
     preserved_attrs: Iterable[str] | None = None,
 ) -> ScriptModule:
     """Turn a calibrated or trained model into a frozen, quantized one with the same methods.
+
+    A calibrated model is checked on the inputs that it kept. Layers whose qconfig leaves their precision open
+    move to fp16 or float as needed for 20 dB, and a warning says if all of them must.
 
     Args:
         model: The result of `prepare_jit` or `prepare_qat_jit`.
@@ -116,11 +159,12 @@ def convert_jit(
         raise TypeError(f"preserved_attrs must be a list of names: pass [{preserved_attrs!r}]")
     if _C.is_trainable(_compiled(model)):
         plan = trained.analyze(model, preserved_attrs or ())
-        choices = trained.choose_layers(plan.layers)
+        converted = _C.lower(plan, trained.choose_layers(plan.layers), debug)
     else:
-        plan = analyze(model, preserved_attrs or ())
-        choices = choose_layers_and_tables(plan.layers)
-    return wrap(_C.lower(plan, choices, debug), model if inplace else None)
+        with progress() as show:
+            show("Analyzing")
+            converted = _checked(model, analyze(model, preserved_attrs or ()), debug, show)
+    return wrap(converted, model if inplace else None)
 
 
 def convert_dynamic_jit(

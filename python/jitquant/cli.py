@@ -91,7 +91,12 @@ def commands() -> None:
 @click.option("--dynamic", is_flag=True, help="int8 with scales from each input. Needs no calibration.")
 @click.option("--fp16", is_flag=True, help="fp16 weights. Needs no calibration.")
 @click.option("--skip", multiple=True, metavar="PATH", help="A submodule to leave in float. May be repeated.")
-@click.option("--min-sqnr", type=float, metavar="DB", help="Raise the precision of layers until this holds.")
+@click.option(
+    "--min-sqnr",
+    type=float,
+    metavar="DB",
+    help="Raise the precision of layers until this holds. Default: 20.",
+)
 @batch_size_option
 @threads_option
 def quantize(
@@ -124,10 +129,12 @@ def quantize(
     result = one_call.quantize(module, batches, min_sqnr_db=min_sqnr, qconfig_dict=qconfigs)
     with atomic_path(output) as temporary:
         save(result, temporary)
-    layers = reporting.report(result).layers
+    described = reporting.report(result)
+    layers, check = described.layers, described.check
     done = sum(layer.scheme != "float" for layer in layers)
     sizes = f"{model.stat().st_size / 1e6:.1f} MB to {output.stat().st_size / 1e6:.1f} MB"
     click.echo(f"Wrote {output}: {done} of {len(layers)} layers quantized, {sizes}")
+    click.echo(f"Checked on {check.samples} samples: {check}" if check else "Not checked against float")
 
 
 @commands.command()

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from . import _C
+from .intake.input_sample import sample_of
 from .post_training.observers import doubled
 from .torchscript import ScriptModule
 
@@ -90,6 +91,15 @@ def _merge_delegating(observer: Any, gather: Gather) -> None:
     _merge_torch_observer(observer.delegate, gather)
 
 
+def _merge_inputs(sample: Any, gather: Gather) -> None:
+    calls, seen = gather(sample, "calls", "seen")
+    sample.calls, sample.seen = [], sum(seen)
+    # Numbered as if the ranks had run one after another.
+    for rank, kept in enumerate(calls):
+        for index, *rest in kept:
+            sample.offer((index + sum(seen[:rank]), *rest))
+
+
 _MERGES = {
     "DelegatingObserver": _merge_delegating,
     "LayerObserver": _merge_layer,
@@ -117,6 +127,8 @@ def synchronize(prepared: ScriptModule, group: "dist.ProcessGroup | None" = None
         return [list(values) for values in zip(*by_rank, strict=True)]
 
     outline = [(name, observer.original_name) for name, observer in holder.named_children()]
+    sample = sample_of(prepared)
+    outline += sorted(sample.is_open.items()) if sample is not None else []
     if any(other != outline for other in everywhere(outline)):
         raise ValueError(
             "the ranks hold different models. Prepare the same model with the same qconfigs on each."
@@ -127,3 +139,5 @@ def synchronize(prepared: ScriptModule, group: "dist.ProcessGroup | None" = None
         return
     for observer in holder.children():
         _MERGES[observer.original_name](observer, gather)
+    if sample is not None:
+        _merge_inputs(sample, gather)

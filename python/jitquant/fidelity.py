@@ -24,15 +24,15 @@ def decibels(signal: float, noise: float) -> float:
     return 10 * math.log10(signal / noise) if signal > 0 and math.isfinite(noise) else -math.inf
 
 
-def _tensors(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
+def named_tensors(value: Any, name: str = "output") -> Iterator[tuple[str, Tensor]]:
     if isinstance(value, Tensor):
         yield name, torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            yield from _tensors(item, f"{name}[{key!r}]")
+            yield from named_tensors(item, f"{name}[{key!r}]")
     elif isinstance(value, tuple | list):
         for index, item in enumerate(value):
-            yield from _tensors(item, f"{name}[{index}]")
+            yield from named_tensors(item, f"{name}[{index}]")
 
 
 @dataclasses.dataclass
@@ -73,9 +73,7 @@ class Fidelity:
         self.outputs: dict[str, OutputFidelity] = {}
 
     def add(self, want: Any, got: Any) -> None:
-        for (name, wanted), (_, given) in zip(
-            _tensors(want, "output"), _tensors(got, "output"), strict=False
-        ):
+        for (name, wanted), (_, given) in zip(named_tensors(want), named_tensors(got), strict=False):
             # Where shapes depend on the data, as after a threshold, elements do not correspond.
             if wanted.shape == given.shape and wanted.numel():
                 self.outputs.setdefault(name, OutputFidelity(wanted.is_floating_point())).add(wanted, given)
@@ -97,7 +95,7 @@ class Fidelity:
 
 def difference(want: Any, got: Any) -> str | None:
     """How the results of two float forms of a model differ, if by more than rounding."""
-    wanted, given = ([list(x.shape) for _, x in _tensors(result, "")] for result in (want, got))
+    wanted, given = ([list(x.shape) for _, x in named_tensors(result)] for result in (want, got))
     if wanted != given:
         return f"it gives the shapes {given} instead of {wanted}"
     fidelity = Fidelity()

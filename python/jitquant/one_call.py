@@ -1,36 +1,28 @@
 """`quantize`: from a float model and some data to a quantized model that has been checked."""
 
-import bisect
 import copy
-import functools
-import itertools
 import math
 import operator
 import warnings
-from collections.abc import Collection, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import nn
 
-from . import _C
-from .api import QConfigDict, analyze, prepare_jit, quantize_dynamic_jit
-from .fidelity import Fidelity
-from .intake.batches import Call, calls, run_all
+from .api import QConfigDict, analyze, prepare, quantize_dynamic_jit
+from .checking.examples import run_once
+from .checking.ladder import Ladder, Raised
+from .checking.openness import OpenLayers
+from .checking.search import Search, is_all_float
+from .checking.target import DEFAULT_DB, Check, Metric, Target
+from .intake.batches import calls
 from .intake.compiling import compiled
-from .numerics.weights import identity
-from .post_training.schemes import higher_precision
-from .post_training.tables import choose_layers_and_tables
+from .intake.holding_out import Rest, calibrate_on_most
+from .intake.input_sample import Example, kept_examples
+from .progress import Show, progress
 from .qconfig import default_qconfig
 from .torchscript import ScriptModule, wrap
-
-# Below this a model counts as collapsed: its error is a quarter of its signal.
-FLOOR_DB = 12.0
-# The same for a model with only integer or bool outputs: a quarter of them have changed.
-FLOOR_AGREEMENT = 0.75
-HOLD_OUT_EVERY, MAX_HELD_OUT = 8, 4
-
-Item = TypeVar("Item")
 
 
 class AccuracyError(ValueError):
@@ -41,131 +33,66 @@ class AccuracyError(ValueError):
         self.best_db = best_db
 
 
-class Target(NamedTuple):
-    """The least SQNR or, for a model with no float output, the least agreement."""
-
-    least: float
-    is_db: bool = True
-
-    def score(self, fidelity: Fidelity) -> float:
-        return fidelity.worst_db if self.is_db else fidelity.worst_agreement
-
-    def text(self, score: float) -> str:
-        return f"{round(score, 1):g} dB" if self.is_db else f"{score:.0%} agreement"
-
-    def missed(self, message: str, best: float) -> AccuracyError:
-        return AccuracyError(message, best if self.is_db else math.nan)
-
-
-def _progress(items: Iterable[Item], description: str, total: int | None) -> Iterable[Item]:
-    from tqdm.auto import tqdm
-
-    # Shown only on a terminal or in a notebook, and only once the work has taken a while.
-    return tqdm(items, description, total, leave=False, delay=2, disable=None)
-
-
-def _calibrate(prepared: ScriptModule, batch_calls: Iterator[Call], total: int | None) -> list[Call]:
-    """Returns the batches to check on. A single batch has to serve both ends."""
-    held_out: list[Call] = []
-    first: list[Call] = []
-    for index, call in enumerate(_progress(batch_calls, "Calibrating", total)):
-        if index % HOLD_OUT_EVERY == 1 and len(held_out) < MAX_HELD_OUT:
-            held_out.append(call.copy())
-        else:
-            first = first or [call.copy()]
-            call.run(prepared)
-    return held_out or first
-
-
-def _groups(layers: list[_C.Layer]) -> list[int]:
-    """The id of the first layer that each moves with: one of its module or, if frozen, of its weight."""
-    first: dict[Hashable, int] = {}
-    return [first.setdefault(x.path or identity(layers[x.first_of_op].weight), x.id) for x in layers]
-
-
-class Search:
-    """Lowers one calibrated model with various groups of layers raised to a higher precision."""
-
-    def __init__(self, model: nn.Module, prepared: ScriptModule, held_out: list[Call]) -> None:
-        self._held_out, self._wanted = held_out, run_all(copy.deepcopy(model), held_out)
-        self._plan = analyze(prepared)
-        layers = self._plan.layers
-        self._groups = _groups(layers)
-        self._int8 = functools.cache(lambda equalize: choose_layers_and_tables(layers, equalize))
-        self._higher = functools.cache(lambda index: higher_precision(layers[index]))
-
-    def convert(self, raised: Collection[int]) -> ScriptModule:
-        # Equalization ties two layers together, so it cannot stay when single ones move.
-        int8 = self._int8(not raised)
-        choices = [self._higher(i) if group in raised else int8[i] for i, group in enumerate(self._groups)]
-        return wrap(_C.lower(self._plan, choices))
-
-    def measure(self, raised: Collection[int], batches: int | None = None) -> Fidelity:
-        fidelity = Fidelity()
-        for want, got in zip(
-            self._wanted, run_all(self.convert(raised), self._held_out[:batches]), strict=False
-        ):
-            fidelity.add(want, got)
-        return fidelity
-
-    def fewest_to_raise(self, target: Target, already: set[int]) -> set[int]:
-        everything = set(self._groups)
-        best = target.score(self.measure(everything))
-        if best < target.least:
-            cure = (
-                "Lower min_sqnr_db." if target.is_db else "Return scores, or use prepare_jit and convert_jit."
-            )
-            raise target.missed(
-                f"the model reaches only {target.text(best)} of the {target.text(target.least)} required,"
-                f" even with every layer in fp16 or float. {cure}",
-                best,
-            )
-        rest = sorted(everything - already)
-        ranking = _progress(rest, "Ranking layers", len(rest))
-        alone = {group: target.score(self.measure(everything - {group}, batches=1)) for group in ranking}
-        by_harm = sorted(alone, key=alone.__getitem__)
-
-        def is_enough(count: int) -> bool:
-            return target.score(self.measure(already.union(by_harm[:count]))) >= target.least
-
-        return already.union(by_harm[: bisect.bisect_left(range(1, len(by_harm)), True, key=is_enough) + 1])
-
-
-def _rounds(model: ScriptModule, batch_calls: Iterator[Call]) -> list[Iterator[Call]]:
-    """The batches of each calibration. A lone one is first split, so that a part of it can be held out."""
-    head = [call.copy() for call in itertools.islice(batch_calls, 2)]
-    if not head:
-        raise ValueError("batches is empty. Pass some, or pass None to quantize dynamically.")
-    halves = head[0].halves() if len(head) == 1 else []
-    if halves:
-        try:
-            run_all(copy.deepcopy(model), halves)
-        except (RuntimeError, IndexError, torch.jit.Error):  # the first dimension does not count samples
-            return [iter(head)]
-        return [iter(halves), iter(head)]
-    return [itertools.chain(head, batch_calls)]
-
-
-def _target(fidelity: Fidelity, min_sqnr_db: float | None) -> Target:
-    if min_sqnr_db is None:
-        return Target(FLOOR_DB) if fidelity.has_floats else Target(FLOOR_AGREEMENT, is_db=False)
-    if not fidelity.has_floats:
-        raise ValueError(
-            "min_sqnr_db needs a floating-point output that keeps its shape when quantized, and the model"
-            " has none"
-        )
-    return Target(min_sqnr_db)
-
-
 def _warn_if_all_float(converted: ScriptModule) -> None:
-    layers = converted._jitquant_layers
-    if all(layer["scheme"] == "float" for layer in layers):
+    if is_all_float(converted):
+        layers = converted._jitquant_layers
         first_of_reason = {x["reason"]: x["path"] or x["op"] for x in reversed(layers)}
         reasons = "; ".join(f"{name!r}: {reason}" for reason, name in reversed(first_of_reason.items()))
         none = "the model calls no linear, convolution, recurrent or embedding layer"
-        warnings.warn(f"no layer was quantized ({reasons or none}).", stacklevel=4)
+        warnings.warn(f"no layer was quantized ({reasons or none}).", stacklevel=5)
 
 
+def _require_target(search: Search, raised: Raised, target: Target) -> None:
+    """The float model does not count as a way to reach it."""
+    result = search.trial(raised)
+    quantized = [trial for trial in search.trials.values() if not trial.is_float]
+    if quantized and (result.margin < 0 or result.is_float):
+        best = max(quantized, key=lambda trial: trial.margin).check
+        cure = "Allow a greater max_drop" if target.metric else "Lower min_sqnr_db, or pass your own metric"
+        raise AccuracyError(
+            f"no quantized model reaches all of the {target} required: the best gives {best}. {cure}.",
+            math.nan if best.sqnr_db is None else best.sqnr_db,
+        )
+
+
+def _checked(
+    model: ScriptModule, prepared: ScriptModule, rest: Rest, target: Target, show: Show
+) -> ScriptModule:
+    """Searches on batches that calibration has not seen, adds them to it, and checks the final weights."""
+
+    def search(examples: list[Example], target: Target) -> Search:
+        show("Fitting the weights")
+        ladder = Ladder(analyze(prepared), lambda layer: True)
+        return Search(ladder, lambda: copy.deepcopy(model), examples, target, show)
+
+    unseen, rungs = list(map(Example, rest.held_out)), {}
+    # The user's metric has its own data.
+    if unseen and target.least_db is not None:
+        early = search(unseen, Target(target.least_db))
+        raised = early.reaching_target({})
+        _require_target(early, raised, Target(target.least_db))
+        rungs = early.ladder.by_layer(raised)
+        del early
+    show("Calibrating on the batches that were held out")
+    run_once(prepared, unseen)
+
+    final = search(kept_examples(prepared) or unseen or [Example(rest.first)], target)
+    raised = final.reaching_target(final.ladder.by_group(rungs))
+    _require_target(final, raised, target)
+    return wrap(final.result(final.spending_spare_time(raised, OpenLayers(prepared).may_spend)))
+
+
+def _target(min_sqnr_db: float | None, metric: Metric | None, max_drop: float) -> Target:
+    if min_sqnr_db is not None and math.isnan(min_sqnr_db):
+        raise ValueError("min_sqnr_db must be a number of dB, not nan")
+    if metric is not None and not callable(metric):
+        raise TypeError(f"metric must be a function that scores a model, not a {type(metric).__name__}")
+    if not max_drop >= 0:
+        raise ValueError(f"max_drop must be zero or more, in the units of the metric, not {max_drop!r}")
+    return Target(DEFAULT_DB if min_sqnr_db is None and metric is None else min_sqnr_db, metric, max_drop)
+
+
+@torch.inference_mode(False)  # the search takes gradients
 @torch.no_grad()
 def quantize(
     model: nn.Module,
@@ -173,60 +100,53 @@ def quantize(
     *,
     min_sqnr_db: float | None = None,
     qconfig_dict: QConfigDict | None = None,
+    metric: Metric | None = None,
+    max_drop: float = 0.01,
 ) -> ScriptModule:
-    """Quantize a model, and check the result against it on batches that calibration did not see.
+    """Quantize a model, check it against the original, and raise the precision of the layers that need it.
 
     Args:
         model: A module in eval mode. Unless it is a ScriptModule, it is scripted or else traced.
         batches: Tensors, tuples of arguments or dicts of keyword arguments, or a DataLoader. Items
             past the parameters of forward, keys that it does not take, and "label(s)" are dropped.
             Without batches the model is quantized dynamically, and cannot be checked.
-        min_sqnr_db: The least signal-to-noise ratio of any output. The most harmful layers move to
-            fp16 or float until it holds. The default of 12 dB only rules out a collapse. A model with
-            only integer or bool outputs must instead keep 75% of them.
+        min_sqnr_db: The least signal-to-noise ratio of any output about its mean. No sample may be 10 dB
+            below it, and 90% of classes and integers must stay. The default is 20, unless there is a metric.
         qconfig_dict: As for `prepare_jit`.
+        metric: Scores a ScriptModule on your own task, higher being better. It is called for the float
+            model and for each quantized one that is tried.
+        max_drop: How far that score may fall below the float model's, in its own units.
 
     Raises:
         AccuracyError: If no quantized model reaches the target.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
-    if min_sqnr_db is not None and math.isnan(min_sqnr_db):
-        raise ValueError("min_sqnr_db must be a number of dB, not nan")
+    target = _target(min_sqnr_db, metric, max_drop)
     qconfigs = {"": default_qconfig} if qconfig_dict is None else qconfig_dict
-    if batches is None:
-        if min_sqnr_db is not None:
-            raise ValueError("min_sqnr_db needs batches to measure on")
-        original, _ = compiled(model, iter([]))
-        result = quantize_dynamic_jit(original, qconfigs)
-        _warn_if_all_float(result)
-        return result
-
-    original, batch_calls = compiled(model, calls(model, batches))
-    total = operator.length_hint(batches) or None
-    raised: set[int] = set()
-    shortfall: AccuracyError | None = None
-    for round_calls in _rounds(original, batch_calls):
-        prepared = prepare_jit(original, qconfigs)
-        search = Search(original, prepared, _calibrate(prepared, round_calls, total))
-        first_try = search.measure(raised)
-        target = _target(first_try, min_sqnr_db)
-        if (score := target.score(first_try)) < target.least:
-            raised = search.fewest_to_raise(target, raised)
-            shortfall = target.missed(
-                f"only the float model reaches {target.text(target.least)}. In int8 it reaches"
-                f" {target.text(score)}.",
-                score,
-            )
-    if not first_try.outputs:
+    if batches is None and (min_sqnr_db is not None or metric):
+        raise ValueError(f"{'metric' if metric else 'min_sqnr_db'} needs batches to measure on")
+    with progress() as show:
+        show("Compiling")
+        original, batch_calls = compiled(model, iter([]) if batches is None else calls(model, batches))
+        show("Converting")
+        if batches is None:
+            result = quantize_dynamic_jit(original, qconfigs)
+        else:
+            prepared = wrap(prepare(original, qconfigs, always_samples=True))
+            rest = calibrate_on_most(original, prepared, batch_calls, operator.length_hint(batches), show)
+            result = _checked(original, prepared, rest, target, show)
+    check = Check.saved_in(result)
+    if min_sqnr_db is not None and (check is None or check.sqnr_db is None):
+        raise ValueError(
+            "min_sqnr_db needs a floating-point output that keeps its shape when quantized, and the model"
+            " has none"
+        )
+    if batches is not None and check is None:
         warnings.warn(
             "the quantized model could not be checked: it returns no tensor that has elements and the same"
-            " shape as in float. Check its results yourself.",
-            stacklevel=3,
+            " shape as in float. Check its results yourself, or pass a metric.",
+            stacklevel=4,
         )
-    # Lowered afresh, since checking may have changed the state of a model that keeps any.
-    result = search.convert(raised)
-    if shortfall and all(layer["scheme"] == "float" for layer in result._jitquant_layers):
-        raise shortfall
     _warn_if_all_float(result)
     return result

@@ -113,6 +113,14 @@ def test_report_compare_and_bench(data, run, tmp_path):
     assert json.loads(run("bench out.pt --data data.npz --seconds 0 --json"))["isa"] == jitquant.isa()
 
 
+def test_what_the_model_reached_is_shown(data, run):
+    printed = run("quantize model.pt -o out.pt --calibration data.npz")
+    check = json.loads(run("report out.pt --json"))["check"]
+    assert f"Checked on 64 samples: {check['sqnr_db']:.1f} dB" in printed
+    assert "Check against float" in run("report out.pt")
+    assert "Not checked" in run("quantize model.pt -o out.pt --dynamic")
+
+
 class Payload:
     def __reduce__(self):
         return open, ("was_run", "w")

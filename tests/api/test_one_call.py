@@ -214,16 +214,6 @@ def test_a_warning_when_nothing_can_be_checked():
         jitquant.quantize(Distinct(layer=conv(1, 1, 1)).eval(), [torch.randn(2, 1, 32, 32)])
 
 
-def test_half_of_a_lone_batch_is_held_out():
-    model, x = (
-        nn.Sequential(conv(bias=False), nn.Flatten(), nn.Linear(144, 8)).eval(),
-        torch.randn(8, 4, 6, 6),
-    )
-    assert schemes(jitquant.quantize(model, [x]))["0"] == "static"
-    x[4:] *= 100
-    assert schemes(jitquant.quantize(model, [x]))["0"] == "float"
-
-
 def test_a_lone_batch_that_cannot_be_split():
     model, x = nn.Sequential(nn.Flatten(0), nn.Linear(64, 8)).eval(), torch.randn(4, 16)
     assert sqnr_db(model(x), jitquant.quantize(model, [x])(x)) > 30

@@ -1,6 +1,7 @@
 """report and compare."""
 
 import json
+import math
 from collections import OrderedDict
 
 import pytest
@@ -9,6 +10,8 @@ from torch import nn
 
 import jitquant
 from agreement import STATIC, Parts, batch_norm, compiled, conv, quantized, reloaded, sqnr_db
+from jitquant.reports import timing
+from touchy import centred_db, in_steps, with_touchy_branch
 
 HOSTILE = "<script>alert(1)<_script> $x^$ [red]"
 
@@ -114,3 +117,37 @@ def test_nan_data_cannot_be_compared(models):
     for converted in (static, jitquant.quantize(model)):
         with pytest.raises(ValueError, match="batch 1 brings NaN"):
             jitquant.compare(model, converted, [x, x * torch.nan])
+
+
+def test_a_layers_effect_is_what_the_outputs_lose_to_it():
+    model, x = with_touchy_branch(0.1), torch.randn(512, 32)
+    converted = in_steps(model, [x])
+    sound, touchy = jitquant.compare(model, converted, x.split(128)).layers
+    assert abs(sound.sqnr_db - touchy.sqnr_db) < 3 and sound.effect_db > touchy.effect_db + 15
+    assert touchy.effect_db == pytest.approx(centred_db(model, converted, x), abs=1.5)
+
+
+def test_the_effects_of_convolutions_add_up_to_the_error_of_the_output():
+    model = nn.Sequential(conv(4, 16, 1), nn.ReLU(), conv(16, 16, groups=16), nn.ReLU(), conv(16, 8)).eval()
+    model[0].weight.data *= torch.logspace(-1, 0, 16).view(-1, 1, 1, 1)
+    x = torch.randn(64, 4, 8, 8)
+    converted = in_steps(model, [x])
+    noise = sum(10 ** (-layer.effect_db / 10) for layer in jitquant.compare(model, converted, [x]).layers)
+    assert -10 * math.log10(noise) == pytest.approx(jitquant.report(converted).check.sqnr_db, abs=2)
+
+
+def test_ops_outside_quantized_layers_are_timed(comparison):
+    counts = {x.op: x.count for x in comparison.other_ops if x.stayed_float}
+    assert counts["aten::linear"] == 1 and "aten::conv2d" not in counts
+    assert "stayed float" in str(comparison)
+
+
+def test_each_op_runs_between_its_clocks(models):
+    graph, nodes = timing._with_clocks(models[1])
+    torch._C._jit_pass_dce(graph)
+    kinds = [node.kind() for node in graph.nodes()]
+    assert kinds.count("jitquant::conv2d") == 2 and len(nodes) == kinds.count("prim::TimePoint") / 2
+    for place in (
+        i for i, kind in enumerate(kinds) if kind.startswith(("jitquant::conv", "jitquant::linear"))
+    ):
+        assert kinds[place - 1] == kinds[place + 1] == "prim::TimePoint"

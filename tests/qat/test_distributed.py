@@ -13,6 +13,7 @@ from torch.ao import quantization as ao
 
 import jitquant
 from agreement import Parts, batch_norm, conv, schemes, sqnr_db
+from touchy import EVERY_LAYER, raised, with_touchy_branch
 
 QCONFIGS = {
     "default": jitquant.default_qconfig,
@@ -61,6 +62,10 @@ def run_rank(rank, folder):
     models = {name: calibrated(qconfig, shard(rank)) for name, qconfig in QCONFIGS.items()}
     models["idle"] = calibrated(jitquant.default_qconfig, *[shard(1)] * rank)
     models["trained"] = trainable()
+    torch.manual_seed(0)
+    models["touchy"] = jitquant.prepare_jit(jitquant.script(with_touchy_branch()), EVERY_LAYER)
+    for batch in torch.randn(100 * rank, 1, 32):
+        models["touchy"](batch)
     parallel = nn.parallel.DistributedDataParallel(models["trained"])
     optimizer, results = torch.optim.SGD(parallel.parameters(), 0.02), {"losses": []}
     for _ in range(5):
@@ -111,6 +116,13 @@ def test_merged_calibration_is_as_good_as_that_of_one_process(folder, name):
     assert merged_db > whole_db - 1.5 > half_db + 10
     if name == "extremes":
         assert merged.code == whole.code
+
+
+def test_a_rank_checks_on_the_inputs_of_the_others(folder):
+    first, second = (jitquant.load(folder / f"touchy{rank}.pt") for rank in (0, 1))
+    assert raised(first) == raised(second) == {"touchy.layer"}
+    assert jitquant.report(first).check == jitquant.report(second).check
+    assert jitquant.report(jitquant.load(folder / "default0.pt")).check.samples == 80
 
 
 def test_training_averages_the_gradients_of_the_ranks(folder):

@@ -4,7 +4,7 @@ import copy
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,8 @@ from torch.utils.data import DataLoader
 from ..torchscript import ScriptModule, method
 
 LABEL_KEYS = ("label", "labels")
-MIN_ROWS_TO_SPLIT = 4
+# What a model raises for inputs that it does not take.
+MODEL_ERRORS = (RuntimeError, IndexError, ValueError, torch.jit.Error)
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -40,14 +41,16 @@ class Call(NamedTuple):
         args, kwargs = self.copy()
         return model(*args, **kwargs)
 
-    def halves(self) -> list["Call"]:
-        """Empty unless all its tensors have the same first dimension, and a few entries in it."""
-        lengths = {len(x) if x.dim() else 0 for x in tensors_in(tuple(self))}
-        if len(lengths) != 1 or min(lengths) < MIN_ROWS_TO_SPLIT:
-            return []
-        middle = (min(lengths) + 1) // 2
-        parts = slice(middle), slice(middle, None)
-        return [Call(*tree_map_only(Tensor, operator.itemgetter(part), tuple(self))) for part in parts]
+    def samples(self) -> int:
+        """The first dimension of its tensors, if they all have the same and not all are vectors. Else 1."""
+        tensors = tensors_in(tuple(self))
+        lengths = {x.size(0) if x.dim() and x.layout == torch.strided else 1 for x in tensors}
+        return min(lengths) if len(lengths) == 1 and any(x.dim() > 1 for x in tensors) else 1
+
+    def only(self, samples: list[int]) -> "Call":
+        if len(samples) == self.samples():
+            return self
+        return Call(*tree_map_only(Tensor, operator.itemgetter(samples), tuple(self)))
 
 
 class Signature(NamedTuple):
@@ -117,7 +120,11 @@ def calls(model: nn.Module, batches: Iterable[Any]) -> Iterator[Call]:
             raise TypeError(f"a batch must be a tensor, a tuple or a dict, not a {type(batch).__name__}")
 
 
-def run_all(model: Callable[..., Any], batch_calls: Iterable[Call]) -> list[Any]:
+class Runnable(Protocol):
+    def run(self, model: Callable[..., Any]) -> Any: ...
+
+
+def run_all(model: Callable[..., Any], batch_calls: Iterable[Runnable]) -> list[Any]:
     """Each run draws the same random numbers, so that a model which samples can be compared."""
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)

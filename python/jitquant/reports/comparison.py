@@ -12,16 +12,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..fidelity import Fidelity
+from ..fidelity import Fidelity, decibels
 from ..intake.batches import Call, calls, run_all
 from ..intake.compiling import compiled
 from ..intake.tracing import cause
 from ..torchscript import ScriptModule, save
 from .inspection import ConvertedLayer, converted_layers
-from .layer_errors import LayerErrors
+from .layer_errors import LayerError, LayerErrors
 from .presentation import Bars, Presentable, Table
-from .reporting import labels, rows_of
-from .timing import latencies_ms, weight_latencies_ms
+from .reporting import labels, rows_of, saved_bytes
+from .timing import OpTime, latencies_ms, op_latencies_ms
 
 
 @dataclasses.dataclass
@@ -42,6 +42,19 @@ class LayerComparison:
     sqnr_db: float | None
     # Layers that run as one op count a part of its time each.
     latency_ms: float | None
+    # An estimate of the outputs' SQNR, about their means, if only this layer were quantized.
+    effect_db: float | None
+
+
+@dataclasses.dataclass
+class OpComparison:
+    """The ops of one kind that use no quantized weight."""
+
+    op: str
+    # Whether they are torch's own.
+    stayed_float: bool
+    count: int
+    latency_ms: float
 
 
 @dataclasses.dataclass
@@ -59,6 +72,7 @@ class Comparison(Presentable):
     threads: int
     outputs: list[OutputComparison]
     layers: list[LayerComparison]
+    other_ops: list[OpComparison]
 
     def _title(self) -> str:
         return "Quantized against float"
@@ -69,6 +83,7 @@ class Comparison(Presentable):
             ("latency in ms", before.latency_ms, after.latency_ms, before.latency_ms / after.latency_ms),
             ("size in MB", before.bytes / 1e6, after.bytes / 1e6, before.bytes / after.bytes),
         ]
+        in_float = sum(x.latency_ms for x in self.other_ops if x.stayed_float)
         return [
             Table(
                 f"Cost (first batch, threads: {self.threads})",
@@ -81,22 +96,37 @@ class Comparison(Presentable):
                 [dataclasses.astuple(output) for output in self.outputs],
             ),
             Table(
+                f"Time outside quantized layers ({in_float:.3f} ms in ops that stayed float)",
+                {"op": None, "count": "d", "ms": ".3f"},
+                [(x.op, x.count, x.latency_ms) for x in self.other_ops],
+            ),
+            Table(
                 "Layers",
-                {"layer": None, "op": None, "scheme": None, "own SQNR in dB": ".1f", "ms": ".3f"},
+                dict.fromkeys(("layer", "op", "scheme"))
+                | {"own SQNR in dB": ".1f", "effect in dB": ".1f", "ms": ".3f"},
                 [
-                    (label, *dataclasses.astuple(layer)[1:])
-                    for label, layer in zip(labels(self.layers), self.layers, strict=True)
+                    (label, x.op, x.scheme, x.sqnr_db, x.effect_db, x.latency_ms)
+                    for label, x in zip(labels(self.layers), self.layers, strict=True)
                 ],
             ),
         ]
 
     def _plots(self) -> list[Bars]:
         paths = labels(self.layers)
-        errors = [None if x.sqnr_db is None else 100 * 10 ** (-x.sqnr_db / 20) for x in self.layers]
+        errors = Bars(
+            "Own error, in % of the layer's output", paths, [_percent(x.sqnr_db) for x in self.layers]
+        )
+        effects = Bars(
+            "Effect, in % of the model's outputs", paths, [_percent(x.effect_db) for x in self.layers]
+        )
         return [
-            Bars("Own error, in % of the layer's output", paths, errors),
+            effects if effects.shown() else errors,
             Bars("Time in ms", paths, [layer.latency_ms for layer in self.layers]),
         ]
+
+
+def _percent(db: float | None) -> float | None:
+    return None if db is None else 100 * 10 ** (-db / 20)
 
 
 def _cost(model: ScriptModule, call: Call) -> Cost:
@@ -105,13 +135,36 @@ def _cost(model: ScriptModule, call: Call) -> Cost:
     return Cost(statistics.median(latencies_ms(model, call)), file.getbuffer().nbytes)
 
 
-def _layer_latencies(model: ScriptModule, layers: list[ConvertedLayer], call: Call) -> list[float | None]:
-    times = weight_latencies_ms(model, call)
+def _other_ops(ops: list[OpTime]) -> list[OpComparison]:
+    """The slowest first."""
+    times = collections.defaultdict(list)
+    for op in ops:
+        if not op.weights:
+            times[op.op].append(op.ms)
+    kinds = [OpComparison(op, not op.startswith("jitquant::"), len(ms), sum(ms)) for op, ms in times.items()]
+    return sorted(kinds, key=lambda x: -x.latency_ms)
+
+
+def _layer_comparison(layer: ConvertedLayer, uses: list[LayerError], ms: float | None) -> LayerComparison:
+    own_db = min((x.own_db for x in uses if x.own_db is not None), default=None)
+    effects = [x.effect for x in uses if x.effect is not None]
+    effect_db = decibels(1, sum(effects)) if effects else None
+    return LayerComparison(layer.path, layer.op, layer.scheme, own_db, ms, effect_db)
+
+
+def _layer_latencies(layers: list[ConvertedLayer], ops: list[OpTime]) -> list[float | None]:
+    """An op's weights get parts of its time by their sizes."""
+    sizes = {name: saved_bytes(weight) for layer in layers for name, weight in layer.packed.items()}
+    times: dict[str, float] = collections.defaultdict(float)
+    for op in ops:
+        for name in op.weights:
+            times[name] += op.ms * sizes[name] / sum(sizes[other] for other in op.weights)
     users = collections.Counter(name for layer in layers for name in layer.packed)
     parts = [[times[name] / users[name] for name in layer.packed if name in times] for layer in layers]
     return [sum(part) if part else None for part in parts]
 
 
+@torch.inference_mode(False)  # effects take gradients
 @torch.no_grad()
 def compare(float_model: nn.Module, quantized: ScriptModule, batches: Iterable[Any]) -> Comparison:
     """Run both models on `batches`, which are as for `quantize`. Latency is that of the first batch."""
@@ -137,10 +190,9 @@ def compare(float_model: nn.Module, quantized: ScriptModule, batches: Iterable[A
             ) from error
 
     sites = converted_layers(quantized)
-    site_db, rows = errors.sqnr_db(sites), rows_of(sites)
-    layers = [sites[row[0]] for row in rows]
-    worst_db = [min((db for i in row if (db := site_db[i]) is not None), default=None) for row in rows]
-    figures = zip(layers, worst_db, _layer_latencies(quantized, layers, first), strict=True)
+    site_errors, rows = errors.of(sites), rows_of(sites)
+    layers, ops = [sites[row[0]] for row in rows], op_latencies_ms(quantized, first)
+    uses = [[site_errors[i] for i in row] for row in rows]
     return Comparison(
         _cost(original, first),
         _cost(quantized, first),
@@ -149,5 +201,6 @@ def compare(float_model: nn.Module, quantized: ScriptModule, batches: Iterable[A
             OutputComparison(name, output.sqnr_db, output.agreement)
             for name, output in fidelity.outputs.items()
         ],
-        [LayerComparison(layer.path, layer.op, layer.scheme, db, ms) for layer, db, ms in figures],
+        list(map(_layer_comparison, layers, uses, _layer_latencies(layers, ops))),
+        _other_ops(ops),
     )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..api import isa
+from ..checking.target import Check
 from ..torchscript import ScriptModule
 from .inspection import ConvertedLayer, converted_layers
 from .presentation import Bars, Presentable, Table
@@ -40,12 +41,27 @@ class LayerReport:
     reason: str
 
 
+def _check_table(check: Check) -> Table:
+    figures = {
+        ("samples", "d"): check.samples,
+        ("target in dB", "g"): check.target_db,
+        ("SQNR in dB", ".1f"): check.sqnr_db,
+        ("worst sample", ".1f"): check.worst_sample_db,
+        ("agreement", ".1%"): check.agreement,
+        ("drop in the metric", ".4g"): check.metric_drop,
+    }
+    shown = {column: figure for column, figure in figures.items() if figure is not None}
+    return Table("Check against float", dict(shown.keys()), [tuple(shown.values())])
+
+
 @dataclasses.dataclass(repr=False)
 class Report(Presentable):
-    """What `report` returns: a row for each layer, and the instruction set that runs them."""
+    """What `report` returns: a row for each layer, the instruction set that runs them, and the check."""
 
     isa: str
     layers: list[LayerReport]
+    # What the model reached when it was converted. None if it was not checked.
+    check: Check | None = None
 
     def _title(self) -> str:
         return "Quantized layers"
@@ -69,6 +85,7 @@ class Report(Presentable):
             for label, x in zip(labels(self.layers), self.layers, strict=True)
         ]
         return [
+            *([_check_table(self.check)] if self.check else []),
             Table("Schemes", {"scheme": None, "layers": "d", "kB": ",.1f"}, totals),
             Table(f"Layers ({self.isa} kernels)", columns, rows),
         ]
@@ -77,14 +94,14 @@ class Report(Presentable):
         return [Bars("Size in kB", labels(self.layers), [x.bytes / 1e3 for x in self.layers])]
 
 
-def _saved_bytes(packed: Any) -> int:
+def saved_bytes(packed: Any) -> int:
     leaves = torch.utils._pytree.tree_leaves(packed.__getstate__())
     return sum(leaf.nbytes for leaf in leaves if isinstance(leaf, Tensor))
 
 
 def layer_reports(layers: list[ConvertedLayer]) -> list[LayerReport]:
     packed = {name: weight for layer in layers for name, weight in layer.packed.items()}
-    sizes = {name: _saved_bytes(weight) for name, weight in packed.items()}
+    sizes = {name: saved_bytes(weight) for name, weight in packed.items()}
     users = collections.Counter(name for layer in layers for name in layer.packed)
     return [
         LayerReport(
@@ -104,4 +121,6 @@ def layer_reports(layers: list[ConvertedLayer]) -> list[LayerReport]:
 def report(quantized: ScriptModule) -> Report:
     """Describe each layer of a converted or loaded model, and say why any stayed in float."""
     layers = converted_layers(quantized)
-    return Report(isa(), layer_reports([layers[row[0]] for row in rows_of(layers)]))
+    return Report(
+        isa(), layer_reports([layers[row[0]] for row in rows_of(layers)]), Check.saved_in(quantized)
+    )

@@ -1,17 +1,17 @@
-"""Latency of a model, and of the ops in it that use packed weights."""
+"""Latency of a model, and of each op in it."""
 
 import collections
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from ..intake.batches import Call
-from ..torchscript import ScriptModule, method
-from .inspection import packed_users
+from ..torchscript import ScriptModule, all_nodes, method, optimized_execution
+from .inspection import Node, packed_users
 
 # TorchScript profiles a method's first calls, and then optimizes it.
 WARM_UP_CALLS = 3
@@ -35,38 +35,56 @@ def latencies_ms(model: nn.Module, call: Call, seconds: float = 0.5) -> list[flo
     return _repeat(model, call, seconds)
 
 
-def _with_clocks(model: ScriptModule) -> tuple[Any, list[list[str]]]:
-    """forward as a function with one more argument: a list that gets (op, start, end) for each op."""
+class OpTime(NamedTuple):
+    op: str
+    # The names of the packed weights that it uses.
+    weights: list[str]
+    ms: float
+
+
+def _is_timed(node: Node) -> bool:
+    """Arithmetic on sizes takes less time than reading the clock."""
+    is_op = not node.kind().startswith("prim::")
+    return is_op and any("Tensor" in str(value.type()) for value in node.outputs())
+
+
+def _with_clocks(model: ScriptModule) -> tuple[Any, list[Node]]:
+    """forward as a function that takes a list too, and appends (op, start, end) to it for each op."""
     graph = method(model).graph.copy()
     marks = graph.addInput().setType(torch._C.ListType.ofInts())
-    weights_by_op = collections.defaultdict(list)
-    for name, node in packed_users(graph):
-        weights_by_op[node].append(name)
-    for index, node in enumerate(weights_by_op):
+    nodes = list(filter(_is_timed, all_nodes(graph)))
+    for index, node in enumerate(nodes):
+        # All go before the op, which then moves between the clocks.
         with graph.insert_point_guard(node):
-            graph.insert("aten::append", [marks, graph.insertConstant(index)])
-            graph.insert("aten::append", [marks, graph.insert("prim::TimePoint", [])])
-        end = graph.insert("prim::TimePoint", []).node()
-        end.moveAfter(node)
-        graph.insert("aten::append", [marks, end.output()]).node().moveAfter(end)
-    graph.eraseOutput(0)
+            start, end = graph.insert("prim::TimePoint", []), graph.insert("prim::TimePoint", [])
+            for mark in (graph.insertConstant(index), start, end):
+                graph.insert("aten::append", [marks, mark])
+        node.moveAfter(start.node())
+    # The model's result stays an output, or the ops that lead to it would be dropped.
     graph.registerOutput(marks)
-    return torch._C._create_function_from_graph("timed", graph), list(weights_by_op.values())
+    graph.makeMultiOutputIntoTuple()
+    return graph, nodes
 
 
-def weight_latencies_ms(model: ScriptModule, call: Call, seconds: float = 0.3) -> dict[str, float]:
-    """The median time for which each packed weight is in use. An op's weights get equal parts of its time."""
-    function, weights_by_op = _with_clocks(model)
+def op_latencies_ms(model: ScriptModule, call: Call, seconds: float = 0.3) -> list[OpTime]:
+    """The median time of each op that the call runs."""
+    graph, nodes = _with_clocks(model)
+    weights = collections.defaultdict(list)
+    for name, node in packed_users(graph):
+        weights[node].append(name)
+    ops = [(node.kind(), weights[node]) for node in nodes]
+    function = torch._C._create_function_from_graph("timed", graph)
     parameters = method(model).schema.arguments[1:]
-    runs: list[collections.Counter[str]] = []
+    runs: list[collections.Counter[int]] = []
 
     def run(*args: Any, **kwargs: Any) -> None:
         rest = [kwargs.get(parameter.name, parameter.default_value) for parameter in parameters[len(args) :]]
-        marks = function(model._c, *args, *rest, [])
-        nanoseconds: collections.Counter[str] = collections.Counter()
+        _, marks = function(model._c, *args, *rest, [])
+        runs.append(collections.Counter())
         for op, start, end in zip(marks[0::3], marks[1::3], marks[2::3], strict=True):
-            nanoseconds.update(dict.fromkeys(weights_by_op[op], (end - start) // len(weights_by_op[op])))
-        runs.append(nanoseconds)
+            runs[-1][op] += end - start
 
-    _repeat(run, call, seconds)
-    return {name: statistics.median(times[name] for times in runs[WARM_UP_CALLS:]) / 1e6 for name in runs[-1]}
+    # The optimizer would merge the clocks, or move ops past them.
+    with optimized_execution(False):
+        _repeat(run, call, seconds)
+    return [OpTime(*ops[i], statistics.median(x[i] for x in runs[WARM_UP_CALLS:]) / 1e6) for i in runs[-1]]
