@@ -10,6 +10,9 @@ from torch import Tensor, nn
 import jitquant
 
 STATIC = jitquant.QConfig(activations="static")
+# The default qconfigs, but that they quantize the tiny layers of tests too.
+AUTO = jitquant.QConfig(every_layer=True)
+DYNAMIC = jitquant.QConfig(activations="dynamic", every_layer=True)
 
 
 class Parts(nn.Module):

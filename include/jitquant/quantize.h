@@ -24,10 +24,15 @@ enum class QConfig : uint8_t {
 // By module path. "" is the whole model, and a longer path overrides a shorter one.
 using QConfigDict = std::map<std::string, QConfig>;
 
+struct Options {
+  // Also quantize the layers that have too little to gain from it.
+  bool everyLayer = false;
+};
+
 // A module that computes what `model` does, and observes the inputs that are run through it, by one thread
 // at a time. `model` must be in eval mode.
 torch::jit::Module prepare(const torch::jit::Module& model,
-                           const QConfigDict& qconfigs = {{"", QConfig::Int8}});
+                           const QConfigDict& qconfigs = {{"", QConfig::Int8}}, const Options& options = {});
 
 // A frozen, quantized module with the same methods. Attributes become constants, but for those at the
 // paths in `preserved`.

@@ -23,9 +23,11 @@ class Settings:
     allows_winograd: bool
     quantizes_backward: bool
     every_layer: bool
+    as_written: bool
     activation_observer: int
     weight_observer: int
     needs_calibration: bool
+    leaves_choice: bool
     fits_scales: bool
     def __init__(
         self,
@@ -38,6 +40,7 @@ class Settings:
         allows_winograd: bool,
         quantizes_backward: bool,
         every_layer: bool,
+        as_written: bool,
         activation_observer: int,
         weight_observer: int,
     ) -> None: ...
@@ -65,6 +68,11 @@ class InputSource(enum.Enum):
     GATE = ...
     POOL = ...
 
+class Exposure(enum.Enum):
+    SHIELDED = ...
+    INDIRECT = ...
+    DIRECT = ...
+
 class LayerInfo:
     path: str
     op: str
@@ -80,10 +88,12 @@ class Layer(LayerInfo):
     weight: Tensor
     bias: Tensor | None
     channel_axis: int
+    groups: int
     input: QParams | None
     why_float: str | None
     producer: int | None
     source: InputSource
+    exposure: Exposure
 
 class Int8Weight:
     def __init__(self, values: Tensor, scales: Tensor, zero_points: Tensor, bias: Tensor | None) -> None: ...
@@ -111,8 +121,13 @@ class StaticInt8:
 class WinogradInt8:
     def __init__(self, weight: Int8Weight, input: QParams) -> None: ...
 
+class Baseline:
+    def __init__(self, probe: Tensor, mean: Tensor, product: Tensor) -> None: ...
+
 class DynamicInt8:
-    def __init__(self, weight: Int8Weight, rows: RowRounding = ...) -> None: ...
+    def __init__(
+        self, weight: Int8Weight, rows: RowRounding = ..., baseline: Baseline | None = None
+    ) -> None: ...
 
 class TableRows:
     def __init__(self, bits: int) -> None: ...
@@ -164,6 +179,10 @@ def range_params(low: float, high: float, /) -> QParams: ...
 def symmetric_scales(matrix: Tensor, /) -> Tensor: ...
 def favours_rotation(matrix: Tensor, /) -> bool: ...
 def round_to_fp16(weight: Tensor, /) -> Tensor: ...
+def column_norms(layer: Layer, /) -> Tensor: ...
+def unit_gains(layer: Layer, /) -> Tensor | None: ...
+def precise_choice(layer: Layer, reason: str, /) -> LayerChoice: ...
+def risks_without_sample(layers: list[Layer], /) -> list[str]: ...
 
 class Plan:
     module: Module

@@ -31,7 +31,8 @@ class QConfig:
             None allows it if `activations` is "auto". It is never used with `torch.ao` observers, in
             training, or with fewer than 8 bits.
         quantize_backward: In training, round gradients to 8 bits wherever a value is rounded to integers.
-        every_layer: Also quantize the layers that are too small to gain from it.
+        every_layer: Also quantize the layers that have too little to gain from it. Those for which int8 is
+            unsafe still avoid it.
     """
 
     activation: MakeObserver | None = None
@@ -176,9 +177,13 @@ class QConfigMap:
             if path not in known_paths:
                 raise _unknown_path(path, known_paths)
             qconfig = _normalize(path, given)
+            # Making it dynamic must not turn a qconfig that chose for itself into one that leaves the choice.
+            as_written = qconfig is not None and not (
+                isinstance(given, QConfig) and self._settings(given).leaves_choice
+            )
             if dynamic and qconfig and self._settings(qconfig).needs_calibration:
                 qconfig = dataclasses.replace(qconfig, activation=None, activations="dynamic")
-            by_path[path] = self._settings(qconfig) if qconfig else None
+            by_path[path] = self._settings(qconfig, as_written) if qconfig else None
         self.settings = _C.SettingsMap(by_path)
 
     def factory(self, number: int) -> MakeObserver | None:
@@ -193,7 +198,7 @@ class QConfigMap:
         self._factories.append(factory)
         return len(known)
 
-    def _settings(self, qconfig: QConfig) -> _C.Settings:
+    def _settings(self, qconfig: QConfig, as_written: bool = False) -> _C.Settings:
         wants_winograd = qconfig.activations == "auto" if qconfig.winograd is None else qconfig.winograd
         return _C.Settings(
             is_fp16=qconfig.dtype == torch.float16,
@@ -204,6 +209,7 @@ class QConfigMap:
             allows_winograd=wants_winograd and qconfig.weight_bits == 8,
             quantizes_backward=qconfig.quantize_backward,
             every_layer=qconfig.every_layer,
+            as_written=as_written,
             activation_observer=self._number(qconfig.activation),
             weight_observer=self._number(qconfig.weight),
         )

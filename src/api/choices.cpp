@@ -1,6 +1,7 @@
 #include "api/choices.h"
 
 #include "api/rounding.h"
+#include "api/units.h"
 
 namespace jitquant::api {
 namespace {
@@ -17,24 +18,36 @@ passes::Int8Weight roundToInt8(const at::Tensor& weight, const Layer& layer) {
           scales.new_zeros(scales.sizes(), at::kInt), layer.bias};
 }
 
-LayerChoice choose(const Layer& layer) {
+LayerChoice dynamicLinear(const Layer& layer) {
+  const auto gains = unitGains(layer);
+  const at::Tensor matrix = gains ? layer.weight.div(*gains) : layer.weight;
+  const bool rotates = favoursRotation(matrix);
+  std::vector<std::string> methods;
+  if (rotates) methods.emplace_back(R"("rotation")");
+  if (gains) methods.emplace_back(R"("smoothing")");
+  return {.format = passes::DynamicInt8{roundToInt8(rotates ? rotated(matrix) : matrix, layer),
+                                        {.rotate = rotates, .gain = gains}},
+          .details = R"({"methods": [)" + c10::Join(", ", methods) + "]}"};
+}
+
+LayerChoice choose(const Layer& layer, const std::string& risk) {
   if (layer.whyFloat) return {passes::KeepFloat{}, *layer.whyFloat};
+  if (!risk.empty()) return preciseChoice(layer, risk);
   if (layer.settings.isFp16) return {passes::Fp16{roundToFp16(layer.weight), layer.bias}};
   if (layer.kind == LayerKind::Table) return {passes::TableRows{layer.settings.embeddingBits}};
   if (layer.input) return {passes::StaticInt8{roundToInt8(layer.weight, layer), *layer.input}};
-  if (layer.kind != LayerKind::Linear || !favoursRotation(layer.weight))
-    return {passes::DynamicInt8{roundToInt8(layer.weight, layer)}};
-  return {.format = passes::DynamicInt8{roundToInt8(rotated(layer.weight), layer), {.rotate = true}},
-          .details = R"({"methods": ["rotation"]})"};
+  if (layer.kind == LayerKind::Linear) return dynamicLinear(layer);
+  return {passes::DynamicInt8{roundToInt8(layer.weight, layer)}};
 }
 
 }  // namespace
 
 std::vector<LayerChoice> chooseLayers(const std::vector<Layer>& layers) {
+  const std::vector<std::string> risks = risksWithoutSample(layers);
   std::vector<LayerChoice> choices;
   choices.reserve(layers.size());
   for (const Layer& layer : layers) {
-    LayerChoice choice = layer.twin == layer.id ? choose(layer) : choices[layer.twin];
+    LayerChoice choice = layer.twin == layer.id ? choose(layer, risks[layer.id]) : choices[layer.twin];
     // Twins share a weight, but each has its own input.
     auto* int8 = std::get_if<passes::StaticInt8>(&choice.format);
     if (int8 != nullptr && layer.input) int8->input = *layer.input;

@@ -1,5 +1,6 @@
 #include <c10/util/hash.h>
 
+#include "api/units.h"
 #include "bindings/bindings.h"
 #include "passes/policy/choice.h"
 #include "passes/policy/observers.h"
@@ -24,9 +25,9 @@ void bindSettings(py::module_& module) {
       .value("DYNAMIC", Activations::Dynamic);
 
   py::class_<Settings>(module, "Settings")
-      .def(py::init<bool, Activations, int64_t, int64_t, bool, bool, bool, bool, int64_t, int64_t>(),
+      .def(py::init<bool, Activations, int64_t, int64_t, bool, bool, bool, bool, bool, int64_t, int64_t>(),
            py::kw_only(), "is_fp16"_a, "activations"_a, "weight_bits"_a, "embedding_bits"_a,
-           "embeddings_only"_a, "allows_winograd"_a, "quantizes_backward"_a, "every_layer"_a,
+           "embeddings_only"_a, "allows_winograd"_a, "quantizes_backward"_a, "every_layer"_a, "as_written"_a,
            "activation_observer"_a, "weight_observer"_a)
       .def_readonly("is_fp16", &Settings::isFp16)
       .def_readonly("activations", &Settings::activations)
@@ -36,9 +37,11 @@ void bindSettings(py::module_& module) {
       .def_readonly("allows_winograd", &Settings::allowsWinograd)
       .def_readonly("quantizes_backward", &Settings::quantizesBackward)
       .def_readonly("every_layer", &Settings::everyLayer)
+      .def_readonly("as_written", &Settings::asWritten)
       .def_readonly("activation_observer", &Settings::activationObserver)
       .def_readonly("weight_observer", &Settings::weightObserver)
       .def_property_readonly("needs_calibration", &Settings::needsCalibration)
+      .def_property_readonly("leaves_choice", &Settings::leavesChoice)
       .def_property_readonly("fits_scales", &Settings::fitsScales)
       .def(
           "__eq__", [](const Settings& a, const Settings& b) { return a == b; }, py::is_operator())
@@ -66,6 +69,11 @@ void bindLayers(py::module_& module) {
       .value("GATE", InputSource::Gate)
       .value("POOL", InputSource::Pool);
 
+  py::enum_<Exposure>(module, "Exposure")
+      .value("SHIELDED", Exposure::Shielded)
+      .value("INDIRECT", Exposure::Indirect)
+      .value("DIRECT", Exposure::Direct);
+
   py::class_<LayerInfo>(module, "LayerInfo")
       .def_readonly("path", &LayerInfo::path)
       .def_readonly("op", &LayerInfo::op)
@@ -81,10 +89,12 @@ void bindLayers(py::module_& module) {
       .def_readonly("weight", &Layer::weight)
       .def_readonly("bias", &Layer::bias)
       .def_readonly("channel_axis", &Layer::channelAxis)
+      .def_readonly("groups", &Layer::groups)
       .def_readonly("input", &Layer::input)
       .def_readonly("why_float", &Layer::whyFloat)
       .def_readonly("producer", &Layer::producer)
-      .def_readonly("source", &Layer::source);
+      .def_readonly("source", &Layer::source)
+      .def_readonly("exposure", &Layer::exposure);
 }
 
 void bindChoices(py::module_& module) {
@@ -105,8 +115,11 @@ void bindChoices(py::module_& module) {
       .def_readonly("weight", &StaticInt8::weight);
   py::class_<WinogradInt8>(module, "WinogradInt8")
       .def(py::init<Int8Weight, QParams>(), "weight"_a, "input"_a);
+  py::class_<Baseline>(module, "Baseline")
+      .def(py::init<at::Tensor, at::Tensor, at::Tensor>(), "probe"_a, "mean"_a, "product"_a);
   py::class_<DynamicInt8>(module, "DynamicInt8")
-      .def(py::init<Int8Weight, RowRounding>(), "weight"_a, "rows"_a = RowRounding());
+      .def(py::init<Int8Weight, RowRounding, std::optional<Baseline>>(), "weight"_a, "rows"_a = RowRounding(),
+           "baseline"_a = py::none());
   py::class_<TableRows>(module, "TableRows").def(py::init<int64_t>(), "bits"_a);
 
   py::class_<LayerChoice>(module, "LayerChoice")
@@ -114,6 +127,13 @@ void bindChoices(py::module_& module) {
       .def_readonly("format", &LayerChoice::format)
       .def_readonly("reason", &LayerChoice::reason)
       .def_readonly("details", &LayerChoice::details);
+}
+
+void bindUnits(py::module_& module) {
+  module.def("column_norms", &api::columnNorms);
+  module.def("unit_gains", &api::unitGains);
+  module.def("precise_choice", &api::preciseChoice);
+  module.def("risks_without_sample", &api::risksWithoutSample);
 }
 
 void bindObservers(py::module_& module) {
@@ -131,6 +151,7 @@ void bindPolicy(py::module_& module) {
   bindSettings(module);
   bindLayers(module);
   bindChoices(module);
+  bindUnits(module);
   bindObservers(module);
 }
 

@@ -6,9 +6,21 @@ import torch.ao.quantization as ao
 from torch import nn
 
 import jitquant
-from agreement import STATIC, Parts, assert_same_behaviour, compiled, conv, ops, quantized, schemes, sqnr_db
+from agreement import (
+    AUTO,
+    DYNAMIC,
+    STATIC,
+    Parts,
+    assert_same_behaviour,
+    compiled,
+    conv,
+    ops,
+    quantized,
+    schemes,
+    sqnr_db,
+)
 
-DYNAMIC, FP16 = jitquant.default_dynamic_qconfig, jitquant.float16_dynamic_qconfig
+FP16 = jitquant.float16_dynamic_qconfig
 MIXED = {"0": STATIC, "1": STATIC, "2": DYNAMIC, "3": DYNAMIC, "4": FP16, "5": None}
 MIXED_SCHEMES = ["static", "static", "dynamic", "dynamic", "fp16", "float"]
 
@@ -48,7 +60,7 @@ def test_a_dynamic_row_does_not_depend_on_its_batch_mates():
 def test_the_default_turns_dynamic_where_static_scales_would_lose_accuracy():
     model, x = nn.Sequential(nn.Linear(128, 16, bias=False)), torch.randn(256, 128)
     x[::16] *= 50
-    converted = quantized(model, x, qconfigs={"": jitquant.default_qconfig})
+    converted = quantized(model, x, qconfigs={"": AUTO})
     assert schemes(converted) == {"0": "dynamic"}
     assert sqnr_db(model(x[1:16]), converted(x[1:16])) > 35
 
@@ -123,3 +135,26 @@ def test_observers_that_choose_no_scales_are_refused(name):
     qconfig = getattr(ao.qconfig, f"default_{name}_qconfig")
     with pytest.raises(ValueError, match="chooses no scales"):
         jitquant.prepare_jit(compiled(nn.Sequential(*layers(1))), {"": qconfig})
+
+
+def with_weight_axis(axis):
+    return {
+        "": ao.QConfig(ao.default_observer, ao.default_per_channel_weight_observer.with_args(ch_axis=axis))
+    }
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_a_weight_observer_on_the_input_axis_is_refused(axis):
+    model = compiled(nn.Sequential(nn.Linear(16, 16)))
+    with pytest.raises(ValueError, match=f"layer '0' has scales along axis {axis}"):
+        quantized(model, torch.randn(8, 16), qconfigs=with_weight_axis(axis))
+    with pytest.raises(ValueError, match=f"layer '0' has scales along axis {axis}"):
+        jitquant.prepare_qat_jit(model, with_weight_axis(axis))
+
+
+@pytest.mark.parametrize("axis", [0, 1, -3])
+def test_the_outputs_of_a_transposed_convolution_may_be_named_either_way(axis):
+    model, x = nn.Sequential(nn.ConvTranspose2d(4, 6, 2)), torch.randn(8, 4, 5, 5)
+    model[0].weight.data *= torch.logspace(-2, 0, 6)[:, None, None]
+    converted = quantized(model, x, qconfigs=with_weight_axis(axis))
+    assert_same_behaviour(model, converted, x)

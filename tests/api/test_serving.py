@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import jitquant
-from agreement import STATIC, Parts, conv, quantized
+from agreement import AUTO, STATIC, Parts, conv, quantized
 
 
 class Mixed(Parts):
@@ -22,7 +22,7 @@ def model():
     features = nn.Sequential(conv(3, 48), nn.ReLU(), conv(48, 48, groups=48), conv(48, 64), nn.MaxPool2d(4))
     layers = {"wide": nn.Linear(64, 256), "recurrent": nn.LSTM(256, 256, batch_first=True)}
     mixed = Mixed(features=features, head=nn.Linear(256, 200), **layers)
-    qconfigs = {"": jitquant.default_qconfig, "wide": STATIC, "head": jitquant.float16_dynamic_qconfig}
+    qconfigs = {"": AUTO, "wide": STATIC, "head": jitquant.float16_dynamic_qconfig}
     return quantized(mixed, torch.randn(4, 3, 32, 32), qconfigs=qconfigs)
 
 

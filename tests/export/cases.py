@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import jitquant
-from agreement import STATIC, Parts, conv, quantized
-from formats.families import DYNAMIC, FAMILIES, FOLDER, FP16, VERSION, load
+from agreement import AUTO, DYNAMIC, STATIC, Parts, conv, quantized
+from formats.families import FAMILIES, FOLDER, FP16, VERSION, load
 from models.static.test_ops import CASES, CHANNELS, SIZE, Between, Excite
 
 
@@ -102,7 +102,9 @@ class Bagging(Parts):
 def bag(mode, bits=8, **options):
     inputs = torch.randint(6, (12,)), torch.tensor([0, 3, 3, 8, 12]), torch.rand(12)
     model = Bagging(bag=nn.EmbeddingBag(6, 65, mode=mode, **options))
-    return converted(model, *inputs, qconfig=jitquant.QConfig(embedding_bits=bits), trace=True)
+    return converted(
+        model, *inputs, qconfig=jitquant.QConfig(embedding_bits=bits, every_layer=True), trace=True
+    )
 
 
 class Packing(Parts):
@@ -124,7 +126,7 @@ MODELS = {
     **{name: lambda name=name: saved_family(name) for name in FAMILIES},
     **{f"debug_{name}": lambda name=name: debug_family(name) for name in FAMILIES},
     **{f"op_{case.id}": lambda case=case: between(*case.values) for case in CASES},
-    "uneven": lambda: uneven(jitquant.default_qconfig),
+    "uneven": lambda: uneven(AUTO),
     "uneven_static": lambda: uneven(STATIC),
     "dead_channel": dead_channel,
     "pruned_linear": lambda: pruned(nn.Linear(8, 8)),
@@ -150,6 +152,7 @@ MODELS = {
         False,
         qconfig=DYNAMIC,
     ),
+    "baseline": lambda: converted(nn.Linear(64, 8), torch.randn(64, 64) + 100, qconfig=AUTO),
     "vector": lambda: converted(nn.Linear(8, 8), torch.randn(8), qconfig=DYNAMIC),
     "bag_sum": lambda: bag("sum", padding_idx=2),
     "bag_mean": lambda: bag("mean", padding_idx=-1, include_last_offset=True),

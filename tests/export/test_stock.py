@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import jitquant
-from agreement import Parts, conv, sqnr_db
+from agreement import DYNAMIC, Parts, conv, sqnr_db
 from export.cases import MODELS, converted, images
 from jitquant.export.packed import Weight
 from jitquant.export.rules import RULES
@@ -65,7 +65,7 @@ def test_a_convolution_before_an_activation_stays_in_int8(activation, tmp_path):
 def test_a_quiet_row_keeps_its_precision_beside_a_loud_one(tmp_path):
     x = torch.randn(2, 32) * torch.tensor([[1], [1e3]])
     layer = nn.Linear(32, 32, bias=False)
-    model, _ = converted(layer, x, qconfig=jitquant.default_dynamic_qconfig)
+    model, _ = converted(layer, x, qconfig=DYNAMIC)
     written = jitquant.export.TARGETS["stock"](model, tmp_path / "m.ptl", None)
     assert sqnr_db(layer(x)[0], written.run(x)[0]) > 35
 
@@ -107,7 +107,7 @@ def test_the_cure_for_nested_tensors_is_named_and_works(tmp_path):
         layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
         model = Encoding(encoder=nn.TransformerEncoder(layer, 1, enable_nested_tensor=nests))
         inputs = torch.randn(2, 4, 8), torch.arange(4) >= torch.tensor([[4], [2]])
-        model, _ = converted(model, *inputs, qconfig=jitquant.default_dynamic_qconfig)
+        model, _ = converted(model, *inputs, qconfig=DYNAMIC)
         return jitquant.export_for_mobile(model, tmp_path / "m.ptl", "stock", inputs)
 
     with pytest.raises(ValueError, match="enable_nested_tensor=False"):

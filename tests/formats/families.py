@@ -16,11 +16,11 @@ from torch import nn
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import jitquant
-from agreement import STATIC, Parts, batch_norm, compiled, conv, quantized
+from agreement import AUTO, DYNAMIC, STATIC, Parts, batch_norm, compiled, conv, quantized
 
 FOLDER = Path(__file__).parent
 VERSION = 1
-DYNAMIC, FP16 = jitquant.default_dynamic_qconfig, jitquant.float16_dynamic_qconfig
+FP16 = jitquant.float16_dynamic_qconfig
 
 
 class Convolutional(Parts):
@@ -93,7 +93,7 @@ def tables():
 FAMILIES = {
     "static": (convolutional, {"": STATIC}),
     "elementwise": (elementwise, {"": STATIC}),
-    "winograd": (winograd, {"": jitquant.default_qconfig}),
+    "winograd": (winograd, {"": AUTO}),
     "dynamic": (transformer, {"": DYNAMIC}),
     "fp16": (transformer, {"": jitquant.float16_static_qconfig}),
     "recurrent": (recurrent, {"": DYNAMIC, "gru": FP16}),

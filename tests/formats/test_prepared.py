@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import jitquant
-from agreement import calibrated, conv, reloaded, schemes, sqnr_db
+from agreement import AUTO, calibrated, conv, reloaded, schemes, sqnr_db
 from formats.families import FOLDER, load
 
 
@@ -20,7 +20,7 @@ def test_a_model_prepared_by_version_1_converts_as_it_did(name):
 
 def test_a_loaded_model_keeps_its_paths_and_settings():
     model, x = nn.Sequential(conv(), nn.Linear(6, 6), nn.Linear(6, 6)), torch.randn(8, 4, 6, 6)
-    qconfigs = {"": jitquant.default_qconfig, "2": jitquant.float16_dynamic_qconfig}
+    qconfigs = {"": AUTO, "2": jitquant.float16_dynamic_qconfig}
     prepared = calibrated(model, x, qconfigs=qconfigs)
     converted = jitquant.convert_jit(reloaded(prepared))
     assert schemes(converted) == {"0": "static", "1": "dynamic", "2": "fp16"}

@@ -11,6 +11,8 @@ from torch.jit._script import interface
 
 import jitquant
 from agreement import (
+    AUTO,
+    DYNAMIC,
     STATIC,
     Parts,
     assert_agrees,
@@ -28,8 +30,8 @@ from agreement import (
 
 QCONFIGS = {
     "static": STATIC,
-    "default": jitquant.default_qconfig,
-    "dynamic": jitquant.default_dynamic_qconfig,
+    "default": AUTO,
+    "dynamic": DYNAMIC,
     "fp16": jitquant.float16_dynamic_qconfig,
 }
 
@@ -349,7 +351,7 @@ def test_state_that_changes_indirectly(kind):
     model = compiled(
         kind(layer=dense(), state=state, corner=state[:2], mean=torch.zeros(16), variance=torch.ones(16))
     )
-    converted = reloaded(jitquant.quantize_dynamic_jit(model, {"": jitquant.default_dynamic_qconfig}))
+    converted = reloaded(jitquant.quantize_dynamic_jit(model, {"": DYNAMIC}))
     for _ in range(3):
         assert_same_behaviour(model, converted, x)
 
@@ -368,7 +370,7 @@ def test_dense_einsums_are_quantized_and_other_products_are_reported(check):
 def test_dummy_calibration_data_does_no_harm_by_default():
     model, x = nn.Sequential(conv(), nn.ReLU(), conv(), nn.Linear(8, 8)), images()
     with pytest.warns(UserWarning, match="calibration data is constant"):
-        converted = quantized(model, torch.ones_like(x), qconfigs={"": jitquant.default_qconfig})
+        converted = quantized(model, torch.ones_like(x), qconfigs={"": AUTO})
     assert list(schemes(converted).values()) == ["float", "float", "dynamic"]
     assert_same_behaviour(model, converted, 10 * x)
 

@@ -65,7 +65,7 @@ class Mixed(Parts):
 
 def test_a_model_quantized_in_cpp_is_accurate_and_opens_in_python(programs, tmp_path):
     features = nn.Sequential(conv(3, 16), nn.BatchNorm2d(16), nn.ReLU(), nn.ConvTranspose2d(16, 64, 2))
-    layers = {"table": nn.Embedding(9, 64), "recurrent": nn.GRU(64, 64), "head": nn.Linear(64, 8)}
+    layers = {"table": nn.Embedding(32, 64), "recurrent": nn.GRU(64, 64), "head": nn.Linear(64, 32)}
     model = compiled(Mixed(features=features, **layers))
     *batches, unseen = [(torch.randn(4, 3, 6, 6), torch.randint(9, (4, 1))) for _ in range(5)]
     jitquant.save(model, tmp_path / "float.pt")

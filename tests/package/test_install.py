@@ -109,7 +109,7 @@ from torch import nn
 warnings.simplefilter("always")
 warnings.showwarning = lambda message, *_: print(message)
 import jitquant
-model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32, 4)).eval()
+model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32, 32)).eval()
 batches = [torch.randn(8, 3, 4, 4)]
 quantized = jitquant.quantize(jitquant.trace(model, batches[0]), batches)
 jitquant.compare(model, quantized, batches).to_html()

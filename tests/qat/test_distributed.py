@@ -12,10 +12,10 @@ from torch import nn
 from torch.ao import quantization as ao
 
 import jitquant
-from agreement import Parts, batch_norm, conv, schemes, sqnr_db
+from agreement import AUTO, Parts, batch_norm, conv, schemes, sqnr_db
 
 QCONFIGS = {
-    "default": jitquant.default_qconfig,
+    "default": AUTO,
     "extremes": ao.QConfig(ao.MinMaxObserver, ao.default_per_channel_weight_observer),
     "average": ao.QConfig(ao.MovingAverageMinMaxObserver, ao.default_weight_observer),
     "histogram": ao.QConfig(ao.HistogramObserver.with_args(bins=128), ao.default_weight_observer),
@@ -59,7 +59,7 @@ def run_rank(rank, folder):
         "gloo", f"file://{folder}/store", rank=rank, world_size=2, timeout=datetime.timedelta(seconds=300)
     )
     models = {name: calibrated(qconfig, shard(rank)) for name, qconfig in QCONFIGS.items()}
-    models["idle"] = calibrated(jitquant.default_qconfig, *[shard(1)] * rank)
+    models["idle"] = calibrated(AUTO, *[shard(1)] * rank)
     models["trained"] = trainable()
     parallel = nn.parallel.DistributedDataParallel(models["trained"])
     optimizer, results = torch.optim.SGD(parallel.parameters(), 0.02), {"losses": []}

@@ -177,7 +177,7 @@ def test_weights_have_the_levels_of_their_bits(bits, is_trained):
     layer, x, qconfig = (
         jitquant.script(nn.Linear(32, 8).eval()),
         torch.randn(64, 32),
-        QConfig(weight_bits=bits),
+        QConfig(weight_bits=bits, every_layer=True),
     )
     model = (jitquant.prepare_qat_jit if is_trained else jitquant.prepare_jit)(layer, {"": qconfig})
     model(x)

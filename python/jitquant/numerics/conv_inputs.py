@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _C
 from .fitting import MIN_ROWS, Rounding, Trials
-from .gains import FREE_SHARE, RoundingWithGains, levels_about
+from .gains import FREE_SHARE, RoundingWithGains, gain_limits, levels_about
 from .scales import MIN_SCALE, range_params
 
 # A channel that passes its calibrated range saturates. How far it may go shows in the ratio between its
@@ -21,6 +21,11 @@ ZERO_POINTS = (16, 32, 64, 96, 128)
 # The share to which gains must cut the layer's squared error if they take a pass over a float tensor.
 PAID_SHARE = 0.2
 MAX_IMAGE_CHANNELS = 4
+# Channels in different units get gains wherever they come from, if one scale errs by this share of the
+# signal. That is 30 dB for the model's own input, and 18 where gains would break a run of uint8 tensors.
+RAW_UNITS_SHARE, UNITS_SHARE = 1e-3, 0.016
+# Offsets of this many times the spread leave a channel too few levels.
+GREATEST_OFFSET = 20
 
 
 def may_be_dynamic(layer: _C.Layer) -> bool:
@@ -43,11 +48,11 @@ def _reach(extremes: Tensor) -> Tensor:
     return torch.minimum(seen * room, seen.amax(1, keepdim=True))
 
 
-def _with_zero_point(reach: Tensor, zero_point: int, columns: int) -> Rounding:
+def _with_zero_point(reach: Tensor, zero_point: int, limits: Tensor, columns: int) -> Rounding:
     steps = (reach / levels_about(zero_point)).amax(0)
     scale = steps.max().clamp_min(MIN_SCALE)
     # Nothing is known of a channel that was always zero.
-    gains = (scale / steps.where(steps > 0, scale)).clamp(1, MAX_GAIN)
+    gains = (scale / steps.where(steps > 0, scale)).clamp_min(1).minimum(limits)
     return RoundingWithGains(_C.QParams(scale.item(), zero_point), gain=gains, columns=columns)
 
 
@@ -66,19 +71,35 @@ def _on_pixel_grid(layer: _C.Layer, matrix: Tensor, rows: Tensor) -> Rounding | 
     return shifted if trials.error(shifted) < FREE_SHARE * trials.error(Rounding(layer.input)) else None
 
 
+def has_large_offsets(layer: _C.Layer, rows: Tensor) -> bool:
+    """No shift can serve each channel, since padding must stay zero."""
+    norms = _C.column_norms(layer)
+    taps = rows.unflatten(1, (len(norms), *layer.weight.shape[2:]))
+    # The middle tap sees the least padding.
+    spread, mean = torch.std_mean(taps[(..., *(size // 2 for size in layer.weight.shape[2:]))], 0)
+    return bool(0 < GREATEST_OFFSET * (norms * spread).norm() < (norms * mean).norm())
+
+
+def _suffers_from_units(layer: _C.Layer, trials: Trials) -> bool:
+    share = RAW_UNITS_SHARE if layer.exposure == _C.Exposure.DIRECT else UNITS_SHARE
+    return _C.unit_gains(layer) is not None and trials.error(Rounding(layer.input)) > share * trials.signal()
+
+
 def static_rounding(layer: _C.Layer, matrix: Tensor, rows: Tensor) -> Rounding:
     """With a shift, or a gain for each channel, if that is worth what it costs."""
-    plain = Rounding(layer.input)
-    is_depthwise = layer.weight.size(1) == 1 and rows.size(1) > matrix.size(1)
-    if layer.input and (shifted := _on_pixel_grid(layer, matrix, rows)):
-        return shifted
-    has_uneven_channels = layer.source in (_C.InputSource.ACTIVATION, _C.InputSource.CAT)
-    if not layer.input or not (has_uneven_channels or (is_depthwise and layer.producer is None)):
+    plain, trials = Rounding(layer.input), Trials(matrix, rows)
+    if not layer.input:
         return plain
-    reach = _reach(layer.observer.channels.extremes)
+    has_units = _suffers_from_units(layer, trials)
+    if not has_units and (shifted := _on_pixel_grid(layer, matrix, rows)):
+        return shifted
+    is_depthwise = layer.weight.size(1) == 1 and rows.size(1) > matrix.size(1)
+    has_uneven_channels = has_units or layer.source in (_C.InputSource.ACTIVATION, _C.InputSource.CAT)
+    if not (has_uneven_channels or (is_depthwise and layer.producer is None)):
+        return plain
+    reach, limits = _reach(layer.observer.channels.extremes), gain_limits(layer, MAX_GAIN)
     zero_points = {layer.input.zero_point, *(ZERO_POINTS if reach[0].max() > 0 else ())}
-    trials = Trials(matrix, rows)
-    candidates = [_with_zero_point(reach, z, rows.size(1)) for z in sorted(zero_points)]
+    candidates = [_with_zero_point(reach, z, limits, rows.size(1)) for z in sorted(zero_points)]
     error, best = min(((trials.error(rounding), rounding) for rounding in candidates), key=lambda x: x[0])
     share = FREE_SHARE if layer.source == _C.InputSource.ACTIVATION else PAID_SHARE
     return best if error < share * trials.error(plain) else plain

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _C
 from .fitting import Rounding, Trials
-from .gains import FREE_SHARE, levels_about, with_input_gains
+from .gains import FREE_SHARE, gain_limits, levels_about, with_input_gains
 
 # A channel that exceeds its calibrated range saturates, which costs far more than rounding does, and
 # a sample cannot show it. So each channel keeps this much room above its greatest value,
@@ -18,10 +18,12 @@ DOUBT = 4
 MAX_GAIN = 16
 
 
-def choose_gains(matrix: Tensor, rows: Tensor, extremes: Tensor, params: _C.QParams) -> Tensor | None:
-    """Gains for the input channels of a layer, if any are worth having. `extremes` are `ChannelRanges`."""
+def choose_gains(layer: _C.Layer, matrix: Tensor, rows: Tensor, params: _C.QParams) -> Tensor | None:
+    """Gains for the input channels of a layer, if any are worth having."""
+    extremes = layer.observer.channels.extremes
     lesser, greater = (extremes / (levels_about(params.zero_point) * params.scale)).amax(1).aminmax(dim=0)
-    room = (1 / (HEADROOM * greater * (greater / lesser) ** DOUBT)).nan_to_num(1).clamp(1, MAX_GAIN)
+    room = (1 / (HEADROOM * greater * (greater / lesser) ** DOUBT)).nan_to_num(1)
+    room = room.clamp_min(1).minimum(gain_limits(layer, MAX_GAIN))
     if room.max() == 1:
         return None
     # Full gains suit a depthwise layer. In a dense one they spread the columns of the weight apart.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,10 @@ ROTATION_BLOCK = _C.ROTATION_BLOCK
 MIN_ROWS = 32
 # Rows on which the ways of rounding an input are compared.
 TRIAL_ROWS = 128
+# For layers that are exposed to the model's inputs: the greatest mean that feedback cancels, in spreads,
+GREATEST_MEAN = 4
+# and the greatest correction of a bias, as a share of it.
+CORRECTION_SHARE = 0.03
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +80,10 @@ class Trials:
     def signal(self) -> float:
         return energy(self._exact - self._exact.mean(0))
 
+    def error_of_weight(self, weight: Tensor) -> float:
+        """With the input exact, and nothing to take up the mean."""
+        return energy(multiply(self._rows, weight - self._matrix))
+
     def error(self, rounding: Rounding) -> float:
         weight = round_to_nearest(rounding.matching(self._matrix), self._bits).dequantize()
         errors = multiply(rounding.of_input(self._rows), weight) - self._exact
@@ -82,28 +91,23 @@ class Trials:
         return energy(errors - errors.mean(0) if len(errors) >= MIN_ROWS else errors)
 
 
-def dynamic_roundings(matrix: Tensor, rows: Tensor, may_centre: bool) -> list[Rounding]:
-    """From the cheapest to the dearest. Centring needs the correction of the bias that `fit` makes."""
-    rotations = [False, True] if matrix.size(1) >= ROTATION_BLOCK else [False]
-    roundings = [Rounding(rotate=rotate) for rotate in rotations]
-    if may_centre and len(rows) >= MIN_ROWS:
-        spread, shift = torch.std_mean(rows, 0)
-        # These gains give the least product of the input's and the weight's norms.
-        gain = (_floored(matrix.norm(dim=0)) / _floored(spread)).sqrt()
-        if gain.isfinite().all():
-            roundings.append(Rounding(None, rotations[-1], shift, gain))
-    return roundings
+def _with_bounded_mean(rows: Tensor) -> Tensor:
+    """Feedback would bend a weight far out of shape to cancel the error on a mean much above the spread."""
+    mean = rows.mean(0)
+    centred = rows - mean
+    share = GREATEST_MEAN * centred.square().mean().sqrt() / mean.abs().max()
+    return centred + share.nan_to_num(0).clamp_max(1) * mean
 
 
-def _floored(sizes: Tensor) -> Tensor:
-    """Relative to the typical size. A feature that was quiet in calibration need not stay so."""
-    return (sizes / sizes.median().clamp_min(sizes.mean() / 4)).clamp_min(0.25)
+def round_for_sample(
+    matrix: Tensor, rows: Tensor, bits: int, cancels_mean: bool
+) -> tuple[QuantizedWeight, bool]:
+    """Round with feedback, and say so, if that beats rounding to nearest on rows that it did not see.
 
-
-def round_for_sample(matrix: Tensor, rows: Tensor, bits: int = 8) -> tuple[QuantizedWeight, bool]:
-    """Round with feedback, and say so, if that beats rounding to nearest on rows that it did not see."""
-    centred = rows - rows.mean(0)
-    held_out, training = centred[::8], centred[torch.arange(len(rows)) % 8 != 0]
+    With `cancels_mean`, the errors must also cancel on the mean row, which is otherwise left to the bias.
+    """
+    rows = _with_bounded_mean(rows) if cancels_mean else rows - rows.mean(0)
+    held_out, training = rows[::8], rows[torch.arange(len(rows)) % 8 != 0]
     nearest = round_to_nearest(matrix, bits)
     weight = min(
         nearest,
@@ -113,13 +117,29 @@ def round_for_sample(matrix: Tensor, rows: Tensor, bits: int = 8) -> tuple[Quant
     return weight, weight is not nearest
 
 
-def fit(matrix: Tensor, rows: Tensor, rounding: Rounding, bits: int) -> Fit:
+def fit(matrix: Tensor, rows: Tensor, rounding: Rounding, bits: int, cancels_mean: bool) -> Fit:
     """Round the weight, and correct the bias for the mean error that is left."""
     target = rounding.matching(matrix)
     if len(rows) < MIN_ROWS:
         return Fit(rounding, round_to_nearest(target, bits))
     rounded = rounding.of_input(rows)
-    weight, has_feedback = round_for_sample(target, rounded, bits)
+    weight, has_feedback = round_for_sample(target, rounded, bits, cancels_mean)
     mean = rounded.mean(0, keepdim=True)
     correction = multiply(rows.mean(0, keepdim=True), matrix) - multiply(mean, weight.dequantize())
     return Fit(rounding, weight, correction[0], has_feedback)
+
+
+def fit_exposed(fit_with: Callable[[bool], Fit], bias: Tensor | None) -> Fit:
+    """A correction stays when the input fades, and is then an error. So it must be small beside the bias.
+
+    `fit_with` takes `cancels_mean`.
+    """
+    limit = 0 if bias is None else CORRECTION_SHARE * float(bias.norm())
+    fitted = fit_with(False)
+    # That of a shifted input is no error, since it takes the shift back.
+    if fitted.correction is None or fitted.rounding.shift is not None or fitted.correction.norm() <= limit:
+        return fitted
+    fitted = fit_with(True)
+    if fitted.correction is None or not limit:
+        return fitted._replace(correction=None)
+    return fitted._replace(correction=fitted.correction * (limit / fitted.correction.norm()).clamp_max(1))

@@ -5,6 +5,7 @@ import dataclasses
 import torch
 from torch import Tensor
 
+from .. import _C
 from .fitting import Rounding
 
 # A sample cannot show the saturation that gains risk. So even those that cost no time must cut the layer's
@@ -15,6 +16,15 @@ FREE_SHARE = 0.6
 def levels_about(zero_point: int) -> Tensor:
     """How many lie below and above it, as a column. A side that has none counts one."""
     return torch.tensor([[zero_point], [255 - zero_point]]).clamp_min(1)
+
+
+def gain_limits(layer: _C.Layer, limit: float) -> Tensor:
+    """`limit`, and as many times more as the weight shows a channel to be smaller than the loudest."""
+    units = _C.unit_gains(layer)
+    if units is None:
+        return torch.tensor(float(limit))
+    loudest = layer.observer.channels.extremes.amax((0, 1)).argmax()
+    return limit * (units / units[loudest]).clamp_min(1)
 
 
 def _per_column(gains: Tensor, columns: int) -> Tensor:

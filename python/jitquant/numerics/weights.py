@@ -60,9 +60,21 @@ def round_with_params(matrix: Tensor, scales: Tensor, zero_points: Tensor, owner
     return QuantizedWeight(levels.clamp_(owner.quant_min, owner.quant_max).to(dtype), scales, zero_points)
 
 
-def round_as_observed(observer: Any, matrix: Tensor) -> QuantizedWeight:
-    """As a scripted `torch.ao` observer says."""
-    observer = observer.__deepcopy__({})
+def require_output_axis(observer: Any, layer: _C.LayerInfo, axis: int, dims: int) -> None:
+    """Axis 0, which is torch's default, stands for the outputs of a transposed convolution too."""
+    if observer.ch_axis not in (0, -dims, axis, axis - dims):
+        raise ValueError(
+            f"the weight observer of {layer.op} layer {layer.path!r} has scales along axis"
+            f" {observer.ch_axis}, but int8 takes one for each output channel. Give it ch_axis={axis}."
+        )
+
+
+def round_as_observed(layer: _C.Layer, matrix: Tensor) -> QuantizedWeight:
+    """As the layer's scripted `torch.ao` observer says."""
+    observer = layer.observer.weight_observer.__deepcopy__({})
+    if observer.hasattr("ch_axis"):
+        require_output_axis(observer, layer, layer.channel_axis, layer.weight.dim())
+        observer.setattr("ch_axis", 0)
     observer.forward(matrix)
     scales, zero_points = observer.calculate_qparams()
     return round_with_params(matrix, scales, zero_points, observer)
@@ -96,7 +108,7 @@ def _feedback(columns: Tensor) -> Tensor:
 def round_with_feedback(matrix: Tensor, rows: Tensor, bits: int = 8) -> QuantizedWeight:
     """Round column by column, so that later columns make up for the errors of earlier ones.
 
-    `rows` is a centred sample of the layer's input, [groups, n, columns]. This is the GPTQ method
+    `rows` is a sample of the layer's input, [groups, n, columns]. This is the GPTQ method
     (Frantar et al., 2022), in its LDL form.
     """
     scales, top = symmetric_scales(matrix, bits), greatest_level(bits)

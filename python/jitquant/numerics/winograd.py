@@ -76,11 +76,11 @@ def trial_error(kernel: Tensor, tiles: Tensor, params: _C.QParams) -> float:
     return energy(errors - errors.mean(0))
 
 
-def fit_winograd(kernel: Tensor, tiles: Tensor, params: _C.QParams) -> Fit:
+def fit_winograd(kernel: Tensor, tiles: Tensor, params: _C.QParams, cancels_mean: bool) -> Fit:
     """As `fit`. Each position is a group."""
     rounding = Rounding(params)
     inputs = _transformed(rounding.of_input(tiles), _B).transpose(0, 1).flatten(1)
-    weight, has_feedback = round_for_sample(_transformed(kernel, _G).flatten(0, 1), inputs)
+    weight, has_feedback = round_for_sample(_transformed(kernel, _G).flatten(0, 1), inputs, 8, cancels_mean)
     exact = F.conv2d(tiles.mean(0, keepdim=True), kernel)
     correction = exact.mean((0, 2, 3)) - convolve_tiles(tiles, params, weight).mean((0, 2, 3))
     return Fit(rounding, weight, correction, has_feedback)

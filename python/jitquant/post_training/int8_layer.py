@@ -1,25 +1,45 @@
 """Applies the accuracy methods to one int8 weight, and gives the passes the result."""
 
+import functools
 import json
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 from torch import Tensor
 
 from .. import _C
 from ..numerics import winograd
-from ..numerics.conv_inputs import may_be_dynamic, static_rounding
+from ..numerics.baseline import FEWEST_WEIGHTS, Baseline, find_baseline
+from ..numerics.conv_inputs import has_large_offsets, may_be_dynamic, static_rounding
 from ..numerics.equalization import choose_gains
-from ..numerics.fitting import MIN_ROWS, Fit, Rounding, Trials, dynamic_roundings, fit
+from ..numerics.fitting import MIN_ROWS, Fit, Rounding, Trials, fit, fit_exposed
 from ..numerics.gains import with_input_gains
+from ..numerics.row_inputs import dynamic_roundings, without_sample
 from ..numerics.weights import as_matrix, round_as_observed, round_to_nearest, shaped_like
 from .observers import NEVER_REACHED
 from .sample import sampled_rows, sampled_tiles
+
+# An exposed linear layer gets a baseline if its error is over this share of its signal, which is 28 dB,
+COARSE_SHARE = 0.0016
+# and the baseline cuts the error to this share.
+BASELINE_SHARE = 0.25
+
+
+class RowForm(NamedTuple):
+    """How a layer that may be dynamic treats each row."""
+
+    rounding: Rounding
+    baseline: Baseline | None = None
 
 
 def _handicap(rounding: Rounding) -> float:
     """Static scales are the quickest. Rotation also serves outliers that the sample missed, while
     smoothing may fit only the sample."""
-    return 0.85 if rounding.static else 1.05 if rounding.gain is not None else 0.9 if rounding.rotate else 1
+    if rounding.static:
+        return 0.85
+    plain, with_gains = (0.9, 1.05) if rounding.rotate else (1, 1.15)
+    return plain if rounding.gain is None else with_gains
 
 
 class Int8Layer:
@@ -32,6 +52,8 @@ class Int8Layer:
         self.input_gains: Tensor | None = None
         self.output_gains: Tensor | None = None
         self.is_winograd = False
+        # Whether its input may be far from the sample. Whoever asks for fixed scales says that it is not.
+        self.is_exposed = self.settings.leaves_choice and self.layer.exposure != _C.Exposure.SHIELDED
 
     def _matrix(self) -> Tensor:
         return as_matrix(self.layer.weight, self.layer.channel_axis)
@@ -39,6 +61,25 @@ class Int8Layer:
     def _rows(self) -> Tensor | None:
         """Not kept between steps, since each step visits all layers, and their samples are large in float."""
         return sampled_rows(twin.observer.sample for twin in self.twins)
+
+    @functools.cached_property
+    def is_informed(self) -> bool:
+        """Whether its sample says more than its weight does."""
+        rows = self._rows()
+        return rows is not None and len(rows) >= MIN_ROWS and bool((rows != rows[0]).any())
+
+    def risk(self, seen_in_weight: str) -> str:
+        """Why int8 is unsafe for it, if it is. What its weight suggests stands unless the sample can help."""
+        is_linear = self.layer.kind == _C.LayerKind.LINEAR
+        if not self.is_informed or not (is_linear or self.can_equalize()):
+            return seen_in_weight
+        if is_linear:
+            is_small = self.layer.weight.numel() < FEWEST_WEIGHTS and not self.settings.every_layer
+            is_unsafe = is_small and self._baseline is not None
+        else:
+            is_raw = self.is_exposed and self.layer.exposure == _C.Exposure.DIRECT
+            is_unsafe = is_raw and (rows := self._rows()) is not None and has_large_offsets(self.layer, rows)
+        return "its inputs have large offsets" if is_unsafe else ""
 
     def can_equalize(self) -> bool:
         # Gains spread the columns of a weight apart, which fewer bits cannot afford.
@@ -48,7 +89,7 @@ class Int8Layer:
     def equalize_with(self, producer: "Int8Layer") -> None:
         rows, params = self._rows(), self.layer.input
         if rows is not None and params:
-            gains = choose_gains(self._matrix(), rows, self.observer.channels.extremes, params)
+            gains = choose_gains(self.layer, self._matrix(), rows, params)
             self.input_gains = producer.output_gains = gains
 
     def _equalized(self) -> tuple[Tensor, Tensor | None]:
@@ -94,24 +135,52 @@ class Int8Layer:
             return static_rounding(self.layer, matrix, rows) if rows is not None and may_refine else static[0]
         if not is_linear or self.observer.weight_observer is not None:
             return Rounding()
-        if rows is None:
-            return Rounding(rotate=_C.favours_rotation(matrix))
-        trials = Trials(matrix, rows, self.settings.weight_bits)
-        is_alone = len(self.twins) == 1
-        candidates = (static if is_alone else []) + dynamic_roundings(matrix, rows, is_alone)
-        return min(candidates, key=lambda rounding: trials.error(rounding) * _handicap(rounding))
+        return self._row_form.rounding
+
+    def _best_for_rows(self, rows: Tensor) -> tuple[float, Rounding]:
+        """The least error of a layer that may be dynamic, and the rounding that makes it."""
+        trials, is_alone = Trials(self._matrix(), rows, self.settings.weight_bits), len(self.twins) == 1
+        candidates = [Rounding(self.layer.input)] if self.layer.input and is_alone else []
+        # Centring needs the correction of the bias that `fit` makes.
+        candidates += dynamic_roundings(self.layer, rows, self.is_exposed, self.is_informed and is_alone)
+        errors = [(trials.error(rounding), rounding) for rounding in candidates]
+        return min(errors, key=lambda trial: trial[0] * _handicap(trial[1]))
+
+    @functools.cached_property
+    def _row_form(self) -> RowForm:
+        rows = self._rows()
+        if rows is None or not (self.is_informed or self.layer.input):
+            return RowForm(without_sample(self.layer, self._matrix()))
+        error, rounding = self._best_for_rows(rows)
+        may_take_baseline = self.is_exposed and self.layer.kind == _C.LayerKind.LINEAR
+        if not may_take_baseline or error <= COARSE_SHARE * Trials(self._matrix(), rows).signal():
+            return RowForm(rounding)
+        baseline = find_baseline(self.layer, rows)
+        error_left, finer = self._best_for_rows(baseline.remainder(rows))
+        return RowForm(finer, baseline) if error_left < BASELINE_SHARE * error else RowForm(rounding)
+
+    @property
+    def _baseline(self) -> Baseline | None:
+        return self._row_form.baseline if self.is_exposed and self.layer.kind == _C.LayerKind.LINEAR else None
+
+    def _fitted(self, fit_with: Callable[[bool], Fit]) -> Fit:
+        return fit_exposed(fit_with, self.layer.bias) if self.is_exposed else fit_with(False)
 
     def _fit(self) -> Fit:
         if self.is_winograd and self.layer.input:
-            return winograd.fit_winograd(*self._kernel_and_tiles(), self.layer.input)
+            return self._fitted(
+                functools.partial(winograd.fit_winograd, *self._kernel_and_tiles(), self.layer.input)
+            )
         matrix, rows = self._equalized()
         rounding = self._rounding(matrix, rows)
         if self.observer.weight_observer is not None:
-            return Fit(rounding, round_as_observed(self.observer.weight_observer, matrix))
+            return Fit(rounding, round_as_observed(self.layer, matrix))
         # The mean error of one layer says nothing of that of another, whose input may be far smaller.
         if rows is None or len(self.twins) > 1:
             return Fit(rounding, round_to_nearest(rounding.matching(matrix), self.settings.weight_bits))
-        return fit(matrix, rows, rounding, self.settings.weight_bits)
+        if self._baseline:
+            rows = self._baseline.remainder(rows)
+        return self._fitted(functools.partial(fit, matrix, rows, rounding, self.settings.weight_bits))
 
     def _details(self, fitted: Fit) -> str:
         """What reports need to know and cannot read from the graph."""
@@ -124,11 +193,14 @@ class Int8Layer:
             "pixel grid": fitted.rounding.static is not None and fitted.rounding.shift is not None,
             "rotation": fitted.rounding.rotate,
             "smoothing": fitted.rounding.gain is not None and not fitted.rounding.static,
+            "baseline": self._baseline is not None,
             "feedback rounding": fitted.has_feedback,
             "bias correction": fitted.correction is not None,
         }
         shift = fitted.rounding.shift if fitted.rounding.static else None
         tensors = {"input_gains": input_gains, "output_gains": self.output_gains, "input_shift": shift}
+        if self._baseline:
+            tensors |= {f"baseline_{name}": values for name, values in self._baseline._asdict().items()}
         details = {name: values.tolist() for name, values in tensors.items() if values is not None}
         return json.dumps({"methods": [name for name, is_used in methods.items() if is_used], **details})
 
@@ -147,7 +219,8 @@ class Int8Layer:
 
     def _format(self, layer: _C.Layer, weight: _C.Int8Weight, rounding: Rounding) -> "_C.WeightFormat":
         if not rounding.static:
-            return _C.DynamicInt8(weight, _C.RowRounding(rounding.rotate, rounding.shift, rounding.gain))
+            rows = _C.RowRounding(rounding.rotate, rounding.shift, rounding.gain)
+            return _C.DynamicInt8(weight, rows, _C.Baseline(*self._baseline) if self._baseline else None)
         # A layer that calibration never reached may share the weight of a static one.
         if not layer.input:
             return _C.DynamicInt8(weight)

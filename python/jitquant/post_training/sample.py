@@ -9,6 +9,13 @@ from torch import Tensor, nn
 SAMPLE_ROWS = 1024
 
 
+def _narrowed(rows: Tensor) -> Tensor:
+    """In half the memory, unless that would blur a feature whose offset is far more than its spread."""
+    low, high = torch.aminmax(rows, dim=0)
+    is_safe = bool((torch.maximum(-low, high) <= 8 * (high.float() - low.float())).all())
+    return rows.to(torch.bfloat16) if is_safe else rows
+
+
 class RowSample(nn.Module):
     """Rows of a linear layer's input, or patches of a convolution's, in the order of a weight's row.
 
@@ -53,7 +60,7 @@ class RowSample(nn.Module):
             for size in positions[::-1]:
                 index.insert(0, chosen % size)
                 chosen = chosen // size
-            self.rows.append(torch.ops.aten.index(patches, index).flatten(1).to(torch.bfloat16))
+            self.rows.append(_narrowed(torch.ops.aten.index(patches, index).flatten(1)))
 
     def _patches(self, x: Tensor, spatial: int) -> Tensor:
         """A view of shape [batch, *positions, channels, *taps]."""
@@ -71,7 +78,8 @@ class RowSample(nn.Module):
     def commit(self) -> None:
         if sum([len(ranks) for ranks in self.ranks]) > self.max_rows * 5 // 4:
             ranks, kept = torch.cat(self.ranks).topk(self.max_rows, largest=False)
-            self.rows, self.ranks, self.max_rank = [torch.cat(self.rows)[kept]], [ranks], float(ranks[-1])
+            self.rows, self.ranks = [_narrowed(torch.cat(self.rows)[kept])], [ranks]
+            self.max_rank = float(ranks[-1])
         self.committed_seen, self.committed_chunks = self.seen, len(self.rows)
 
 

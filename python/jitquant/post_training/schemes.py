@@ -6,23 +6,15 @@ import warnings
 from .. import _C
 from ..numerics import winograd
 from .int8_layer import Int8Layer
-
-
-def float_choice(reason: str) -> _C.LayerChoice:
-    return _C.LayerChoice(_C.KeepFloat(), reason)
-
-
-def fp16_choice(layer: _C.Layer, reason: str = "") -> _C.LayerChoice:
-    is_static = layer.settings.is_fp16 and layer.settings.activations == _C.Activations.STATIC
-    return _C.LayerChoice(_C.Fp16(_C.round_to_fp16(layer.weight), layer.bias, is_static), reason)
+from .precise import float_choice, fp16_choice, precise_choice
 
 
 def higher_precision(layer: _C.Layer) -> _C.LayerChoice:
     """The next step up from int8."""
     reason = "int8 cost too much accuracy"
-    if layer.why_float or layer.settings.embeddings_only or layer.kind == _C.LayerKind.CONVOLUTION:
-        return float_choice(reason)
-    return fp16_choice(layer, reason)
+    if layer.settings.is_fp16 and not layer.why_float:
+        return fp16_choice(layer, reason)
+    return precise_choice(layer, reason)
 
 
 def _choose_winograd(convolutions: list[Int8Layer]) -> None:
@@ -55,8 +47,8 @@ def _choice_without_int8(layer: _C.Layer, is_uninformed: bool) -> _C.LayerChoice
     return fp16_choice(layer) if layer.settings.is_fp16 else None
 
 
-def choose_layers(layers: list[_C.Layer], equalize: bool = True) -> dict[int, _C.LayerChoice]:
-    """The choice for each layer, by its id. None may be a table."""
+def choose_layers(layers: list[_C.Layer], risks: list[str], equalize: bool) -> dict[int, _C.LayerChoice]:
+    """The choice for each layer, by its id. None may be a table. `risks` are `_C.risks_without_sample`."""
     twins: dict[int, list[_C.Layer]] = collections.defaultdict(list)
     for layer in layers:
         twins[layer.twin].append(layer)
@@ -65,10 +57,14 @@ def choose_layers(layers: list[_C.Layer], equalize: bool = True) -> dict[int, _C
     choices: dict[int, _C.LayerChoice] = {}
     int8: dict[int, Int8Layer] = {}
     for first, sharing in twins.items():
-        if choice := _choice_without_int8(sharing[0], is_uninformed):
+        candidate = Int8Layer(sharing)
+        choice = _choice_without_int8(sharing[0], is_uninformed)
+        if not choice and (risk := candidate.risk(risks[first])):
+            choice = precise_choice(sharing[0], risk)
+        if choice:
             choices |= {layer.id: choice for layer in sharing}
         else:
-            int8[first] = Int8Layer(sharing)
+            int8[first] = candidate
 
     for consumer in int8.values():
         producer = int8.get(consumer.layer.producer) if consumer.layer.producer is not None else None

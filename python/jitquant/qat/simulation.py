@@ -8,7 +8,7 @@ from torch.ao.quantization import fake_quantize as torch_quantizers
 
 from .. import _C
 from ..numerics.scales import MIN_SCALE
-from ..numerics.weights import greatest_level
+from ..numerics.weights import greatest_level, require_output_axis
 from ..post_training.observers import Prototypes
 from ..qconfig import MakeObserver, QConfigMap
 from .fake_quantize import FakeQuantize, FakeQuantizeWithBackward
@@ -129,7 +129,7 @@ def _activation_quantizer(
     return fixed
 
 
-def _weight_quantizer(layer: _C.LayerInfo, given: MakeObserver | None, axis: int) -> nn.Module:
+def _weight_quantizer(layer: _C.LayerInfo, given: MakeObserver | None, axis: int, dims: int) -> nn.Module:
     settings = layer.settings
     if settings.is_fp16 or layer.kind == _C.LayerKind.TABLE:
         return StoredRounding(16 if settings.is_fp16 else settings.embedding_bits)
@@ -146,21 +146,25 @@ def _weight_quantizer(layer: _C.LayerInfo, given: MakeObserver | None, axis: int
     is_dynamic = layer.kind == _C.LayerKind.RECURRENT
     quantizer = _as_stated(layer.path, "weight", make(), settings, is_dynamic)
     if quantizer.is_per_channel:
+        require_output_axis(quantizer.activation_post_process, layer, axis, dims)
         quantizer.axis = quantizer.activation_post_process.ch_axis = axis
     return quantizer
 
 
-def _trained_layer(layer: _C.LayerInfo, weight: MakeObserver | None, axis: int, rounds: bool) -> TrainedLayer:
+def _trained_layer(
+    layer: _C.LayerInfo, weight: MakeObserver | None, axis: int, shape: list[int] | None
+) -> TrainedLayer:
     settings = layer.settings
     if settings.is_fp16 and settings.activations == _C.Activations.STATIC:
         raise ValueError(
             f"static fp16, as {layer.path!r} has, cannot be trained. Use float16_dynamic_qconfig."
         )
-    if not rounds:
+    if shape is None:
         return TrainedLayer(axis, nn.Identity(), nn.Identity())
     has_rows = not (settings.is_fp16 or layer.kind == _C.LayerKind.TABLE or layer.may_be_static)
     rows = RowRounding(settings.quantizes_backward) if has_rows else nn.Identity()
-    return TrainedLayer(axis, rows, _weight_quantizer(layer, weight, axis))
+    # A recurrent op has no one shape, but its weights are all matrices.
+    return TrainedLayer(axis, rows, _weight_quantizer(layer, weight, axis, len(shape) or 2))
 
 
 class QuantizerFactory:
@@ -173,7 +177,7 @@ class QuantizerFactory:
     def layer(self, layer: _C.LayerInfo, axis: int, shape: list[int] | None) -> Any:
         weight, rounds = self._qconfigs.factory(layer.settings.weight_observer), shape is not None
         trained = self._prototypes.copy(
-            (layer.op, layer.settings, rounds), lambda: _trained_layer(layer, weight, axis, rounds)
+            (layer.op, layer.settings, rounds), lambda: _trained_layer(layer, weight, axis, shape)
         )
         # With all buffers at their final sizes, a checkpoint loads into a model that has not run.
         if shape and trained.weight.hasattr("axis"):

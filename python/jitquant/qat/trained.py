@@ -10,7 +10,7 @@ import torch
 from .. import _C
 from ..numerics.weights import as_matrix, round_with_params, shaped_like
 from ..post_training.observers import NEVER_REACHED
-from ..post_training.schemes import float_choice, fp16_choice
+from ..post_training.precise import float_choice, fp16_choice
 from ..post_training.tables import table_choice
 from ..torchscript import ScriptModule
 
@@ -76,7 +76,7 @@ def choose_layers(layers: list[_C.Layer]) -> list[_C.LayerChoice]:
         if layer.settings.is_fp16:
             return fp16(layer.twin)
         if layer.kind == _C.LayerKind.TABLE:
-            return table_choice(layer, is_small=False)
+            return table_choice(layer)
         return _int8_choice(layer, int8_weights)
 
     return list(map(choose, layers))

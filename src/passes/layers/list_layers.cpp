@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/ir/attribute_names.h"
+#include "passes/layers/delicate_products.h"
+#include "passes/layers/exposure.h"
 #include "passes/layers/input_sources.h"
 #include "passes/layers/weights.h"
+#include "passes/policy/small_layers.h"
 #include "passes/records/op_table.h"
 
 namespace jitquant::passes {
@@ -15,7 +19,7 @@ class LayerList {
   LayerList(Module observers, const ObservedLayers& observed, const Ranges& ranges)
       : observers_(std::move(observers)), observed_(observed), ranges_(ranges) {}
 
-  void add(Node* node) {
+  void add(Node* node, const Exposures& exposures) {
     if (const char* reason = obstacle(node)) {
       node->s_(key::obstacle(), reason);
       return;
@@ -28,6 +32,11 @@ class LayerList {
     };
     node->is_(key::layers(), copies.empty() ? c10::fmap(matrices, describe) : layerIdsOf(copies.front()));
     copies.push_back(node);
+    const auto exposure = exposures.find(node->input(dataInput(node)));
+    Layer& first = layers_[firstIdOf(node)];
+    if (exposure != exposures.end()) first.exposure = std::max(first.exposure, exposure->second);
+    if (first.whyFloat || isTrained() || !first.settings.leavesChoice()) return;
+    if (const char* reason = whyDelicate(node)) first.whyFloat = reason;
   }
 
   std::vector<Layer> finish() && {
@@ -41,11 +50,31 @@ class LayerList {
         layers_[firstIdOf(copies.front())].producer = producer;
       }
     }
+    if (!isTrained()) keepSmallLayersInFloat(layers_);
+    findTwins();
     return std::move(layers_);
   }
 
  private:
-  using TwinKey = std::tuple<TensorIdentity, TensorIdentity, std::string, Settings, bool>;
+  using TwinKey = std::tuple<TensorIdentity, TensorIdentity, std::string, Settings, bool, std::string>;
+
+  // Such a model is converted as it was trained.
+  bool isTrained() const { return observers_.hasattr(kBatchNormFrozen); }
+
+  void findTwins() {
+    std::map<TwinKey, size_t> twins;
+    for (Layer& layer : layers_) {
+      // A linear layer without a range can share the weight of one that has it, by running dynamically.
+      const bool lacksRange = !layer.input && layer.kind != LayerKind::Linear;
+      const TwinKey twin{
+          identityOf(layer.weight),   identityOf(layer.bias), layer.op, layer.settings, lacksRange,
+          layer.whyFloat.value_or("")};
+      layer.twin = twins.try_emplace(twin, layer.id).first->second;
+      Exposure& shared = layers_[layer.twin].exposure;
+      shared = std::max(shared, layer.exposure);
+    }
+    for (Layer& layer : layers_) layer.exposure = layers_[layer.twin].exposure;
+  }
 
   static size_t firstIdOf(const Node* node) { return layerIdsOf(node).front(); }
 
@@ -65,14 +94,11 @@ class LayerList {
     layer.weight = matrix.weight;
     layer.bias = matrix.bias;
     layer.channelAxis = findRecord(node)->channelAxis;
+    if (layer.kind == LayerKind::Convolution)
+      layer.groups = static_cast<int64_t>(numberArgument(node, "groups").value_or(1));
     layer.input = paramsOf({node, 0});
     layer.whyFloat = reasonForFloat(layer, whyNoRange(node));
     layer.source = sourceOfInput(node);
-    // A linear layer without a range can share the weight of one that has it, by running dynamically.
-    const bool lacksRange = !layer.input && layer.kind != LayerKind::Linear;
-    const TwinKey twin{identityOf(layer.weight), identityOf(layer.bias), layer.op, layer.settings,
-                       lacksRange};
-    layer.twin = twins_.try_emplace(twin, layer.id).first->second;
     layers_.push_back(std::move(layer));
     return std::ssize(layers_) - 1;
   }
@@ -90,7 +116,6 @@ class LayerList {
   std::vector<Layer> layers_;
   // By the observer and the weight, since a layer that was cut into several still has one observer.
   std::map<std::pair<std::string, TensorIdentity>, std::vector<Node*>> copies_;
-  std::map<TwinKey, size_t> twins_;
 };
 
 }  // namespace
@@ -98,10 +123,12 @@ class LayerList {
 std::vector<Layer> listLayers(const Module& module, const Module& observers, const ObservedLayers& observed,
                               const Ranges& ranges) {
   const std::vector<Node*> nodes = c10::filter(allNodes(module), hasWeights);
+  Exposures exposures;
+  for (const GraphPtr& graph : graphsOf(module)) exposures.merge(findExposures(graph));
   LayerList list(observers, observed, ranges);
   for (const Role role : {Role::Layer, Role::Recurrent, Role::Lookup}) {
     for (Node* node : nodes) {
-      if (hasRole(node, role)) list.add(node);
+      if (hasRole(node, role)) list.add(node, exposures);
     }
   }
   return std::move(list).finish();

@@ -38,11 +38,19 @@ struct WinogradInt8 {
   QParams input;
 };
 
+// The part of each row that a linear layer multiplies in float. With `level = sum(x * probe)`, it rounds only
+// `x - level * mean`, and adds `level * product` to the result. Unlike a shift, this fades when the row does.
+struct Baseline {
+  at::Tensor probe, mean;
+  at::Tensor product;  // of the float weight and `mean`
+};
+
 // For any layer, if a convolution is pointwise. The weight is a matrix, and allows for `rows`, which a
 // recurrent layer cannot have. A table that is tied to a linear layer undoes them when it reads the weight.
 struct DynamicInt8 {
   Int8Weight weight;
   RowRounding rows = {};
+  std::optional<Baseline> baseline = std::nullopt;  // only a linear layer uses it
 };
 
 // For a table. Each row is rounded between its own extremes when it is packed.

@@ -32,6 +32,13 @@ enum class InputSource : uint8_t {
   Pool,  // a branch that has one pixel
 };
 
+// How the model's inputs reach a layer, from the least to the most exposed.
+enum class Exposure : uint8_t {
+  Shielded,  // only through norms or tables, so its input keeps its size
+  Indirect,  // through other layers, so its input may be as loud, quiet or shifted as they are
+  Direct,    // through no layer, so its features may be in any units
+};
+
 // A weight that needs a choice. A recurrent op has several, which share its observer.
 struct Layer : LayerInfo {
   // Its place in the plan's list, and so that of its choice.
@@ -44,14 +51,17 @@ struct Layer : LayerInfo {
   at::Tensor weight;
   std::optional<at::Tensor> bias;
   int64_t channelAxis = 0;
+  int64_t groups = 1;
   // Empty if there is no static scale for the layer's input.
   std::optional<QParams> input;
-  // Set if the layer cannot be quantized, whatever the caller would prefer.
+  // Set if the layer is not to be quantized, whatever the caller would prefer.
   std::optional<std::string> whyFloat;
   // The layer whose result this one alone reads, if at most a clamp about zero stands between them. A
   // factor of at least 1 per channel can then move from this weight to that one.
   std::optional<size_t> producer;
   InputSource source = InputSource::Other;
+  // The greatest among its twins.
+  Exposure exposure = Exposure::Shielded;
 };
 
 // The value of Layer::whyFloat. `whyNoRange` says why the layer has no `input`, if it has none.

@@ -14,6 +14,7 @@ void forEachField(auto& settings, auto visit) {
   visit("allows_winograd", settings.allowsWinograd);
   visit("quantizes_backward", settings.quantizesBackward);
   visit("every_layer", settings.everyLayer);
+  visit("as_written", settings.asWritten);
   visit("activation_observer", settings.activationObserver);
   visit("weight_observer", settings.weightObserver);
 }
@@ -22,6 +23,7 @@ void forEachField(auto& settings, auto visit) {
 
 Settings Settings::forKind(LayerKind kind) const {
   Settings own = *this;
+  own.asWritten = !leavesChoice();
   if (kind == LayerKind::Table) own.weightObserver = 0;
   if (kind == LayerKind::Table || kind == LayerKind::Recurrent) {
     own.activations = Activations::Dynamic;

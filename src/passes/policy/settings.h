@@ -24,6 +24,8 @@ struct Settings {
   bool quantizesBackward = false;
   // No layer stays in float for its size or its speed.
   bool everyLayer = false;
+  // The qconfig says all there is to choose, as those of torch do.
+  bool asWritten = false;
   // The caller's numbers for the kinds of observer that the user gave. 0 stands for jitquant's own.
   int64_t activationObserver = 0;
   int64_t weightObserver = 0;
@@ -35,6 +37,12 @@ struct Settings {
   // Whether a static scale is only a first guess, which gives way for a sample that it does not fit.
   bool fitsScales() const {
     return needsCalibration() && activations == Activations::Auto && activationObserver == 0;
+  }
+
+  // Whether a layer may stay out of int8 because it would be unsafe there, or would gain nothing.
+  bool leavesChoice() const {
+    return !asWritten && !isFp16 && activations != Activations::Static && activationObserver == 0 &&
+           weightObserver == 0;
   }
 
   // What is left of these settings for one kind of layer. Tables and recurrent layers are never static.

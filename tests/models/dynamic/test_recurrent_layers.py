@@ -6,11 +6,11 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import jitquant
-from agreement import Parts, assert_same_behaviour, compiled, ops, reasons, reloaded, schemes
+from agreement import AUTO, Parts, assert_same_behaviour, compiled, ops, reasons, reloaded, schemes
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections", "ignore::torch.jit.TracerWarning")
 
-QCONFIGS = [(jitquant.default_qconfig, "dynamic", 32), (jitquant.float16_dynamic_qconfig, "fp16", 60)]
+QCONFIGS = [(AUTO, "dynamic", 32), (jitquant.float16_dynamic_qconfig, "fp16", 60)]
 
 
 class Plain(Parts):
@@ -67,6 +67,6 @@ def test_a_recurrent_layer_stays_float_with_a_reason():
         "rnn": "its qconfig is None"
     }
     model.rnn.weight_hh_l1.data[0, 0] = math.inf
-    converted = jitquant.quantize_dynamic_jit(compiled(model), {"": jitquant.default_qconfig})
+    converted = jitquant.quantize_dynamic_jit(compiled(model), {"": AUTO})
     assert "aten::gru" in ops(converted)
     assert "NaN or inf" in reasons(converted)["rnn"]

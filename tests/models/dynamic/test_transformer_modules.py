@@ -5,11 +5,11 @@ import torch
 from torch import nn
 
 import jitquant
-from agreement import Parts, assert_same_behaviour, compiled, ops, quantized, reloaded, schemes
+from agreement import AUTO, DYNAMIC, Parts, assert_same_behaviour, compiled, ops, quantized, reloaded, schemes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nested.tensor", "ignore::torch.jit.TracerWarning")
 
-DYNAMIC = {"": jitquant.default_dynamic_qconfig}
+QCONFIGS = {"": DYNAMIC}
 DENSE = {"aten::linear", "aten::_native_multi_head_attention", "aten::_transformer_encoder_layer_fwd"}
 WIDTH = 64
 
@@ -68,7 +68,7 @@ def stored_weights(model):
 def test_no_layer_stays_float_and_each_weight_is_stored_once(name, traced):
     original = MODELS[name]().eval()
     model = jitquant.trace(original, inputs()) if traced else compiled(original)
-    converted = reloaded(quantized(model, inputs(), inputs(), qconfigs={"": jitquant.default_qconfig}))
+    converted = reloaded(quantized(model, inputs(), inputs(), qconfigs={"": AUTO}))
     assert not DENSE & set(ops(converted))
     assert stored_weights(converted) == sum(x.numel() for x in original.parameters() if x.dim() == 2)
     assert_same_behaviour(model, converted, *inputs((5, 1)))
@@ -76,7 +76,7 @@ def test_no_layer_stays_float_and_each_weight_is_stored_once(name, traced):
 
 def test_scripted_attention_takes_every_path_of_the_original():
     model = compiled(nn.MultiheadAttention(WIDTH, 4, batch_first=True))
-    converted = reloaded(jitquant.quantize_dynamic_jit(model, DYNAMIC))
+    converted = reloaded(jitquant.quantize_dynamic_jit(model, QCONFIGS))
     x, memory, _ = inputs()
     with torch.no_grad():
         for arguments in ((x, x, x), (x, memory, memory), (x, memory, x), (x[0], memory[0], memory[0])):

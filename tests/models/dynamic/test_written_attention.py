@@ -8,9 +8,19 @@ import torch.nn.functional as F
 from torch import nn
 
 import jitquant
-from agreement import Parts, assert_agrees, assert_same_behaviour, compiled, ops, quantized, reloaded, schemes
+from agreement import (
+    DYNAMIC,
+    Parts,
+    assert_agrees,
+    assert_same_behaviour,
+    compiled,
+    ops,
+    quantized,
+    reloaded,
+    schemes,
+)
 
-DYNAMIC = {"": jitquant.default_dynamic_qconfig}
+QCONFIGS = {"": DYNAMIC}
 WIDTH = 32
 
 
@@ -60,7 +70,7 @@ def inputs(batch=3, tokens=7):
 @pytest.mark.parametrize("mix", [fused, filled, filled_in_place, added, chosen, batched])
 def test_each_form_is_fused_and_treats_blind_queries_as_float_does(mix):
     model = jitquant.trace(Attention(mix).eval(), inputs())
-    converted = reloaded(jitquant.quantize_dynamic_jit(model, DYNAMIC))
+    converted = reloaded(jitquant.quantize_dynamic_jit(model, QCONFIGS))
     assert ops(converted).count("jitquant::attention") == 1
     assert ops(converted).count("jitquant::linear_dynamic") == 2
     assert not {"aten::softmax", "aten::matmul"} & set(ops(converted)) or mix in (chosen, batched)
@@ -77,7 +87,7 @@ def test_many_faint_keys_beside_a_strong_one_still_count():
         return F.scaled_dot_product_attention(q, k, v, 8.0 * (torch.arange(q.size(2)) == 0)[None])
 
     model = jitquant.trace(Attention(with_sink).eval(), inputs())
-    assert_same_behaviour(model, jitquant.quantize_dynamic_jit(model, DYNAMIC), *inputs(1, 1500), min_db=35)
+    assert_same_behaviour(model, jitquant.quantize_dynamic_jit(model, QCONFIGS), *inputs(1, 1500), min_db=35)
 
 
 def test_merged_layers_keep_their_notes_and_the_debug_model_agrees():
@@ -93,7 +103,7 @@ def test_merged_layers_keep_their_notes_and_the_debug_model_agrees():
 def test_layers_with_other_settings_are_not_merged():
     model = jitquant.trace(Attention(fused).eval(), inputs())
     converted = jitquant.quantize_dynamic_jit(
-        model, {**DYNAMIC, "k": None, "v": jitquant.float16_dynamic_qconfig}
+        model, {**QCONFIGS, "k": None, "v": jitquant.float16_dynamic_qconfig}
     )
     assert schemes(converted) == {"q": "dynamic", "k": "float", "v": "fp16", "o": "dynamic"}
     assert_same_behaviour(model, converted, *inputs())
@@ -108,7 +118,9 @@ def test_a_part_without_a_qconfig_is_exact():
 
     parts = {"attention": Attention(filled), "norm": nn.LayerNorm(WIDTH)}
     model = Stack(first=nn.Linear(WIDTH, WIDTH), last=nn.Linear(WIDTH, 4), **parts).eval()
-    converted = jitquant.quantize_dynamic_jit(jitquant.trace(model, inputs()), DYNAMIC | dict.fromkeys(parts))
+    converted = jitquant.quantize_dynamic_jit(
+        jitquant.trace(model, inputs()), QCONFIGS | dict.fromkeys(parts)
+    )
     x, keep = inputs()
     y, z, _ = converted(x, keep)
     with torch.no_grad():
@@ -122,14 +134,14 @@ def test_attention_of_unknown_rank_and_masks_that_widen_it(shape, mask):
             return (self.q(x) @ self.k(x).transpose(-1, -2) + mask).softmax(-1) @ self.v(x)
 
     model = compiled(Single(**{name: nn.Linear(WIDTH, WIDTH) for name in "qkv"}))
-    converted = jitquant.quantize_dynamic_jit(model, DYNAMIC)
+    converted = jitquant.quantize_dynamic_jit(model, QCONFIGS)
     assert "jitquant::attention" in ops(converted)
     assert_same_behaviour(model, converted, torch.randn(*shape, WIDTH), torch.randn(mask))
 
 
 def test_the_views_around_attention_are_fused():
     model = jitquant.trace(Attention(fused).eval(), inputs())
-    converted = reloaded(jitquant.quantize_dynamic_jit(model, DYNAMIC))
+    converted = reloaded(jitquant.quantize_dynamic_jit(model, QCONFIGS))
     assert ops(converted).count("jitquant::split_heads") == 3
     assert not {"aten::reshape", "aten::transpose"} & set(ops(converted))
     assert_same_behaviour(model, converted, *inputs(2, 11))
@@ -143,7 +155,7 @@ def test_returned_keys_keep_their_strides():
 
     for mix in (fused, filled):
         model = jitquant.trace(Caching(mix).eval(), inputs())
-        assert_same_behaviour(model, jitquant.quantize_dynamic_jit(model, DYNAMIC), *inputs())
+        assert_same_behaviour(model, jitquant.quantize_dynamic_jit(model, QCONFIGS), *inputs())
 
 
 @pytest.mark.parametrize("token", [0, 2, -1, slice(1, 3), slice(-2, None)])
@@ -161,7 +173,7 @@ def test_a_classifier_runs_its_last_block_on_the_tokens_that_it_reads(token):
         head=nn.Linear(WIDTH, 9),
     )
     model = jitquant.trace(model.eval(), inputs())
-    converted = reloaded(jitquant.quantize_dynamic_jit(model, DYNAMIC))
+    converted = reloaded(jitquant.quantize_dynamic_jit(model, QCONFIGS))
     assert_same_behaviour(model, converted, *inputs(4, 9), min_db=30)
     with torch.profiler.profile(record_shapes=True) as profile:
         converted(*inputs(4, 9))

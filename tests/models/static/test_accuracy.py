@@ -60,6 +60,7 @@ def test_quiet_channels_before_a_depthwise_layer_get_scales_of_their_own():
 def test_outlier_features_are_smoothed_and_rotated():
     model, x = nn.Sequential(nn.Linear(256, 64)), torch.randn(1024, 256)
     x[:, ::50] = 20 * x[:, ::50] + 200
+    nn.init.normal_(model[0].weight, std=0.04)
     model[0].weight.data[:, ::50] /= 100
     default = quantized(model, x[:512], qconfigs={"": jitquant.default_qconfig})
     assert {"rotation", "smoothing"} <= set(methods(default)[0])

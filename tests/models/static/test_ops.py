@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import jitquant
-from agreement import STATIC, Parts, assert_agrees, batch_norm, calibrated, conv, ops, reloaded, schemes
+from agreement import AUTO, STATIC, Parts, assert_agrees, batch_norm, calibrated, conv, ops, reloaded, schemes
 
 CHANNELS, SIZE = 8, 6
 CONVS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
@@ -224,7 +224,7 @@ def test_gains_leave_room_for_what_a_short_calibration_missed():
     assert_agrees(model(x), jitquant.convert_jit(calibrated(model, x[:4]))(x), min_db=22)
 
 
-@pytest.mark.parametrize("qconfig", [STATIC, jitquant.default_qconfig], ids=["static", "default"])
+@pytest.mark.parametrize("qconfig", [STATIC, AUTO], ids=["static", "default"])
 @torch.no_grad()
 def test_an_inverted_residual_block_with_uneven_channels(qconfig):
     expand, depthwise = conv(4, CHANNELS, 1), conv(CHANNELS, CHANNELS, groups=CHANNELS)

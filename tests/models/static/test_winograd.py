@@ -5,6 +5,7 @@ from torch.ao.quantization import default_qconfig as torch_qconfig
 
 import jitquant
 from agreement import (
+    AUTO,
     STATIC,
     Parts,
     assert_same_behaviour,
@@ -17,7 +18,7 @@ from agreement import (
 )
 from jitquant.numerics import winograd
 
-DEFAULT = {"": jitquant.default_qconfig}
+DEFAULT = {"": AUTO}
 
 
 class Block(Parts):
@@ -71,7 +72,9 @@ def test_signed_input_and_uneven_padding(no_budget):
     assert_same_behaviour(model, converted, x, min_db=30)
 
 
-@pytest.mark.parametrize("qconfig", [jitquant.QConfig(winograd=False), STATIC, torch_qconfig])
+@pytest.mark.parametrize(
+    "qconfig", [jitquant.QConfig(winograd=False, every_layer=True), STATIC, torch_qconfig]
+)
 def test_other_qconfigs_leave_it_off(qconfig, no_budget):
     assert winograd_paths(quantized(block(), images(), qconfigs={"": qconfig})) == []
 

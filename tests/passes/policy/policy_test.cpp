@@ -1,3 +1,4 @@
+#include "passes/policy/small_layers.h"
 #include "passes/support/stages.h"
 
 namespace jitquant::passes {
@@ -70,13 +71,44 @@ TEST(ReasonForFloat, GivesTheFirstThatHolds) {
   EXPECT_EQ(reasonForFloat(conv, ""), "its qconfig covers only embeddings");
 }
 
+// The ids of those that keepSmallLayersInFloat leaves in float.
+std::string smallOnes(const std::vector<std::pair<LayerKind, Shape>>& shapes, const Settings& settings = {}) {
+  std::vector<Layer> layers;
+  for (const auto& [kind, shape] : shapes) {
+    layers.push_back(layerOfKind(kind, shape));
+    layers.back().settings = settings;
+  }
+  keepSmallLayersInFloat(layers);
+  std::vector<std::string> ids;
+  for (size_t id = 0; id < layers.size(); ++id) {
+    if (layers[id].whyFloat) ids.push_back(std::to_string(id));
+  }
+  return spaced(ids);
+}
+
+TEST(KeepSmallLayersInFloat, JudgesEachKindByItsOwnMeasure) {
+  using enum LayerKind;
+  EXPECT_EQ(smallOnes({{Linear, {16, 16}}, {Linear, {32, 32}}, {Linear, {1, 4096}}, {Recurrent, {8, 2}}}),
+            "0 2");
+  EXPECT_EQ(smallOnes({{Convolution, {4, 4, 1, 1}}, {Convolution, {4, 1, 3, 3}}}), "0 1");
+  EXPECT_EQ(smallOnes({{Convolution, {4, 1, 3, 3}}, {Convolution, {64, 4, 1, 1}}}), "");
+  EXPECT_EQ(smallOnes({{Table, {4096, 64}}, {Table, {32, 64}}, {Table, {4096, 4}}}), "1 2");
+}
+
+TEST(KeepSmallLayersInFloat, FollowsSettingsThatLeaveNoChoice) {
+  for (const Settings& settings : {Settings{.everyLayer = true}, Settings{.asWritten = true},
+                                   Settings{.isFp16 = true}, Settings{.activations = Activations::Static}}) {
+    EXPECT_EQ(smallOnes({{LayerKind::Linear, {4, 4}}, {LayerKind::Table, {4, 4}}}, settings), "");
+  }
+}
+
 TEST(DescribeLayer, NarrowsTheSettingsToItsKind) {
   const GraphPtr graph =
       forwardOf(frozenDense("return torch.linear(torch.embedding(self.table, x), self.a)"));
   const Settings settings{.activations = Activations::Static, .weightObserver = 1};
   const LayerInfo table = describeLayer(firstOf(graph, "aten::embedding"), settings);
   EXPECT_EQ(table.op, "embedding");
-  EXPECT_TRUE(table.settings == Settings{.activations = Activations::Dynamic});
+  EXPECT_TRUE((table.settings == Settings{.activations = Activations::Dynamic, .asWritten = true}));
   EXPECT_TRUE(describeLayer(firstOf(graph, "aten::linear"), settings).mayBeStatic());
   EXPECT_FALSE(describeLayer(firstOf(graph, "aten::linear"), {}).mayBeStatic());
 }
