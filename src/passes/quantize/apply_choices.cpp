@@ -41,6 +41,19 @@ void applyStatic(Node* layer, const StaticInt8& int8) {
   if (int8.inputGains) insertGains(layer, *int8.inputGains);
 }
 
+void insertBaseline(Node* linear, const Baseline& baseline) {
+  Graph& graph = *linear->owningGraph();
+  const WithInsertPoint guard(linear);
+  Value* weighted = insertAten(graph, aten::mul, {linear->input(0), IValue(baseline.probe)});
+  Value* level = insertAten(graph, aten::sum, {weighted, IValue(std::vector<int64_t>{-1}), true});
+  Value* product = insertAten(graph, aten::mul, {level, IValue(baseline.product)});
+  linear->replaceInput(
+      0, insertAten(graph, aten::addcmul, {linear->input(0), level, IValue(baseline.mean.neg())}));
+  graph.setInsertPoint(linear->next());
+  Value* sum = insertAten(graph, aten::add, {linear->output(), product});
+  linear->output()->replaceAllUsesAfterNodeWith(sum->node(), sum);
+}
+
 void applyFormat(Node* node, const WeightFormat& format) {
   std::visit(Overloaded{[](const KeepFloat&) {},
                         [&](const Fp16& fp16) {
@@ -58,6 +71,8 @@ void applyFormat(Node* node, const WeightFormat& format) {
                           requireGeometry(node, "dynamic", {{"stride", 1}, {"padding", 0}, {"groups", 1}});
                           setForm(node, Scheme::Dynamic, Format::Int8);
                           setRowRounding(node, int8.rows);
+                          if (int8.baseline && node->kind() == aten::linear)
+                            insertBaseline(node, *int8.baseline);
                         },
                         [&](const TableRows&) { setForm(node, Scheme::Dynamic, Format::TableRows); }},
              format);
