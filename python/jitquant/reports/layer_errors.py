@@ -10,6 +10,7 @@ from .. import _C
 from ..api import prepare_jit
 from ..fidelity import decibels, energy
 from ..intake.batches import Call
+from ..numerics.baseline import Baseline
 from ..numerics.fitting import multiply
 from ..numerics.gains import amplified
 from ..numerics.weights import QuantizedWeight
@@ -44,6 +45,9 @@ def _product(layer: ConvertedLayer, rows: Tensor) -> Tensor:
 
 
 def _simulated(layer: ConvertedLayer, rows: Tensor) -> Tensor:
+    if "baseline_mean" in layer.details:
+        baseline = Baseline(*(torch.tensor(layer.details[f"baseline_{name}"]) for name in Baseline._fields))
+        return _product(layer, baseline.remainder(rows)) + baseline.result(rows)
     if (gains := layer.gains("input")) is not None:
         rows = amplified(rows, gains)
     result = _product(layer, rows - layer.details.get("input_shift", 0))
