@@ -45,6 +45,8 @@ ObservedLayers layersOfVersion1(const Module& prepared) {
     } else {
       layer.settings = settingsOfCppObserver(observer);
     }
+    // Version 1 spared only tables for their size.
+    layer.settings.everyLayer = !observer.attr("op", "").toStringRef().starts_with("embedding");
   }
   return layers;
 }
