@@ -21,8 +21,8 @@ class Gated(Parts):
 @pytest.fixture
 def data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    jitquant.save(compiled(Gated(body=nn.Linear(16, 32), head=nn.Linear(32, 4))), "model.pt")
-    x, gate = torch.randn(64, 16), torch.rand(64, 32)
+    jitquant.save(compiled(Gated(body=nn.Linear(64, 256), head=nn.Linear(256, 4))), "model.pt")
+    x, gate = torch.randn(64, 64), torch.rand(64, 256)
     np.savez("data.npz", x=x.numpy(), gate=gate.numpy())
     return x, gate
 
@@ -51,7 +51,7 @@ def test_export_writes_a_checked_file(ops, data, run):
     report = json.loads(run(f"export int8.pt -o m.ptl --ops {ops} --data data.npz --json"))
     assert report["check"]["is_exact"] if ops == "jitquant" else report["check"]["sqnr_db"] > 30
     assert torch._C._load_for_lite_interpreter("m.ptl", None).forward(data).shape == (64, 4)
-    assert "m.ptl.ops.yaml" in run(f"export int8.pt -o m.ptl --ops {ops} --shape 2,16 --shape 2,32")
+    assert "m.ptl.ops.yaml" in run(f"export int8.pt -o m.ptl --ops {ops} --shape 2,64 --shape 2,256")
     assert "not checked" in run(f"export int8.pt -o m.ptl --ops {ops}")
 
 
@@ -60,7 +60,7 @@ def test_export_names_mistakes(data, run):
     assert "not quantized" in run("export model.pt -o m.ptl", fails=True)
     assert "one of the inputs" in run("export int8.pt -o int8.pt", fails=True)
     assert "--data DATA or --shape" in run("export int8.pt -o m.pte --ops executorch", fails=True)
-    assert "failed on these inputs" in run("export int8.pt -o m.ptl --shape 2,3 --shape 2,32", fails=True)
+    assert "failed on these inputs" in run("export int8.pt -o m.ptl --shape 2,3 --shape 2,256", fails=True)
     assert "200 dB" in run("export int8.pt -o m.ptl --ops stock --data data.npz --min-sqnr 200", fails=True)
 
 
@@ -109,7 +109,7 @@ def test_report_compare_and_bench(data, run, tmp_path):
     assert "dynamic" in run("report out.pt")
     compared = json.loads(run("compare model.pt out.pt --data data.npz --json --html page.html"))
     assert compared["outputs"][0]["sqnr_db"] > 30 and "<svg" in (tmp_path / "page.html").read_text()
-    assert "out.pt" in run("bench model.pt out.pt --shape 2,16 --shape 2x32 --seconds 0")
+    assert "out.pt" in run("bench model.pt out.pt --shape 2,64 --shape 2x256 --seconds 0")
     assert json.loads(run("bench out.pt --data data.npz --seconds 0 --json"))["isa"] == jitquant.isa()
 
 

@@ -7,7 +7,13 @@ from torch.nn.utils import parametrizations, prune
 from torch.utils.data import DataLoader, TensorDataset
 
 import jitquant
-from agreement import Parts, assert_same_behaviour, compiled, conv, reasons, schemes, sqnr_db
+from agreement import AUTO, Parts, assert_same_behaviour, compiled, conv, reasons, schemes, sqnr_db
+
+
+@pytest.fixture(autouse=True)
+def every_layer(monkeypatch):
+    """The models here are too small for the default to quantize."""
+    monkeypatch.setattr(jitquant.one_call, "default_qconfig", AUTO)
 
 
 def mlp():

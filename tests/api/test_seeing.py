@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import jitquant
-from agreement import STATIC, Parts, batch_norm, compiled, conv, quantized, reloaded, sqnr_db
+from agreement import DYNAMIC, STATIC, Parts, batch_norm, compiled, conv, quantized, reloaded, sqnr_db
 
 HOSTILE = "<script>alert(1)<_script> $x^$ [red]"
 
@@ -31,7 +31,7 @@ def models():
         "": STATIC,
         "half_size": jitquant.float16_dynamic_qconfig,
         "exact": None,
-        "head": jitquant.default_dynamic_qconfig,
+        "head": DYNAMIC,
     }
     return model, reloaded(quantized(model, x, qconfigs=qconfigs)), x
 
@@ -90,15 +90,15 @@ def test_text_data_and_page(models, comparison, tmp_path):
 
 
 def test_module_names_stay_text():
-    model = nn.Sequential(OrderedDict({HOSTILE: nn.Linear(4, 4)})).eval()
-    result = jitquant.report(jitquant.quantize(jitquant.trace(model, torch.ones(1, 4))))
+    model = nn.Sequential(OrderedDict({HOSTILE: nn.Linear(64, 64)})).eval()
+    result = jitquant.report(jitquant.quantize(jitquant.trace(model, torch.ones(1, 64))))
     assert HOSTILE in str(result)
     assert "<script>" not in result.to_html() and "&lt;script&gt;" in result.to_html()
 
 
 def test_the_branches_of_a_module_share_a_row():
     model, x = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).eval(), torch.randn(3, 9, 32)
-    converted = jitquant.quantize(model)
+    converted = jitquant.quantize(model, qconfig_dict={"": DYNAMIC})
     layers = jitquant.compare(model, converted, [x]).layers
     paths = ["self_attn"] * 3 + ["self_attn.out_proj", "linear1", "linear2"]
     assert (
