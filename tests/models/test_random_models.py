@@ -4,7 +4,18 @@ import pytest
 import torch
 
 import jitquant
-from agreement import STATIC, LowSqnr, assert_same_behaviour, cloned, compiled, quantized, reloaded, sqnr_db
+from agreement import (
+    AUTO,
+    DYNAMIC,
+    STATIC,
+    LowSqnr,
+    assert_same_behaviour,
+    cloned,
+    compiled,
+    quantized,
+    reloaded,
+    sqnr_db,
+)
 from models.random_models import SHAPE, random_model
 
 # JITQUANT_RANDOM_MODELS=5000 runs the long form.
@@ -12,9 +23,9 @@ COUNT = int(os.environ.get("JITQUANT_RANDOM_MODELS", "60"))
 # Each with the least agreement that rounding explains. Real faults land near 0 dB.
 MODES = [
     (STATIC, 17),
-    (jitquant.default_qconfig, 17),
+    (AUTO, 17),
     (STATIC, 17),
-    (jitquant.default_dynamic_qconfig, 22),
+    (DYNAMIC, 22),
     (jitquant.float16_dynamic_qconfig, 45),
 ]
 
