@@ -12,11 +12,11 @@ from torch import nn
 from torch.ao import quantization as ao
 
 import jitquant
-from agreement import Parts, batch_norm, conv, schemes, sqnr_db
+from agreement import AUTO, Parts, batch_norm, conv, schemes, sqnr_db
 from touchy import EVERY_LAYER, raised, with_touchy_branch
 
 QCONFIGS = {
-    "default": jitquant.default_qconfig,
+    "default": AUTO,
     "extremes": ao.QConfig(ao.MinMaxObserver, ao.default_per_channel_weight_observer),
     "average": ao.QConfig(ao.MovingAverageMinMaxObserver, ao.default_weight_observer),
     "histogram": ao.QConfig(ao.HistogramObserver.with_args(bins=128), ao.default_weight_observer),
@@ -60,7 +60,7 @@ def run_rank(rank, folder):
         "gloo", f"file://{folder}/store", rank=rank, world_size=2, timeout=datetime.timedelta(seconds=300)
     )
     models = {name: calibrated(qconfig, shard(rank)) for name, qconfig in QCONFIGS.items()}
-    models["idle"] = calibrated(jitquant.default_qconfig, *[shard(1)] * rank)
+    models["idle"] = calibrated(AUTO, *[shard(1)] * rank)
     models["trained"] = trainable()
     torch.manual_seed(0)
     models["touchy"] = jitquant.prepare_jit(jitquant.script(with_touchy_branch()), EVERY_LAYER)
