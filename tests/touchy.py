@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 import jitquant
-from agreement import Parts, calibrated, sqnr_db
+from agreement import AUTO, Parts, calibrated, sqnr_db
 
-EVERY_LAYER = {"": jitquant.QConfig(every_layer=True)}
+EVERY_LAYER = {"": AUTO}
 
 
 class Touchy(nn.Module):

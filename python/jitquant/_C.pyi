@@ -191,7 +191,11 @@ class Plan:
 PACKED_PREFIX: str
 
 def prepare(
-    model: Module, settings: SettingsMap, observers: ObserverFactory, input_sample: Module | None = None
+    model: Module,
+    settings: SettingsMap,
+    observers: ObserverFactory,
+    input_sample: Callable[[], Module | None],
+    /,
 ) -> Module: ...
 def prepare_qat(
     model: Module, settings: SettingsMap, observers: ObserverFactory, quantizers: QuantizerFactory, /

@@ -8,8 +8,7 @@ import torch
 
 from . import _C
 from .checking.examples import float_model
-from .checking.ladder import Ladder
-from .checking.openness import OpenLayers, open_paths
+from .checking.ladder import Ladder, is_open
 from .checking.search import Search
 from .checking.target import Target
 from .intake.input_sample import empty_sample, kept_examples
@@ -49,9 +48,16 @@ def prepare(
     """The model keeps a sample of its inputs only if convert may act on what it finds there."""
     compiled = _compiled(model)
     qconfigs = QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic)
-    is_open = open_paths(qconfig_dict)
-    sample = empty_sample(is_open) if always_samples or (any(is_open.values()) and not dynamic) else None
-    return _C.prepare(compiled, qconfigs.settings, _observer_factory(qconfigs), sample)
+    factory, are_open = ObserverFactory(qconfigs), list[bool]()
+
+    def observer(layer: _C.LayerInfo, window: list[list[int]]) -> Any:
+        are_open.append(is_open(layer))
+        return factory.layer(layer, window)
+
+    def sample() -> Any:
+        return empty_sample() if always_samples or (any(are_open) and not dynamic) else None
+
+    return _C.prepare(compiled, qconfigs.settings, _C.ObserverFactory(observer, factory.activation), sample)
 
 
 def _require_calibration(model: ScriptModule) -> None:
@@ -116,10 +122,9 @@ def _checked(prepared: ScriptModule, plan: _C.Plan, debug: bool, show: Show) -> 
     examples = kept_examples(prepared)
     if not examples:
         return _C.lower(plan, choose_layers_and_tables(plan.layers), debug)
-    layers, target = OpenLayers(prepared), Target()
-    ladder = Ladder(plan, layers.may_rise)
+    ladder, target = Ladder(plan, is_open), Target()
     search = Search(ladder, lambda: float_model(plan), examples, target, show)
-    raised = search.spending_spare_time(search.reaching_target({}), layers.may_spend)
+    raised = search.spending_spare_time(search.reaching_target({}))
     first, last = search.trial({}), search.trial(raised)
     if last.margin < 0:
         warnings.warn(

@@ -128,7 +128,7 @@ def synchronize(prepared: ScriptModule, group: "dist.ProcessGroup | None" = None
 
     outline = [(name, observer.original_name) for name, observer in holder.named_children()]
     sample = sample_of(prepared)
-    outline += sorted(sample.is_open.items()) if sample is not None else []
+    outline += [("inputs", sample.original_name)] if sample is not None else []
     if any(other != outline for other in everywhere(outline)):
         raise ValueError(
             "the ranks hold different models. Prepare the same model with the same qconfigs on each."

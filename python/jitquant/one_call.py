@@ -13,7 +13,6 @@ from torch import nn
 from .api import QConfigDict, analyze, prepare, quantize_dynamic_jit
 from .checking.examples import run_once
 from .checking.ladder import Ladder, Raised
-from .checking.openness import OpenLayers
 from .checking.search import Search, is_all_float
 from .checking.target import DEFAULT_DB, Check, Metric, Target
 from .intake.batches import calls
@@ -79,7 +78,7 @@ def _checked(
     final = search(kept_examples(prepared) or unseen or [Example(rest.first)], target)
     raised = final.reaching_target(final.ladder.by_group(rungs))
     _require_target(final, raised, target)
-    return wrap(final.result(final.spending_spare_time(raised, OpenLayers(prepared).may_spend)))
+    return wrap(final.result(final.spending_spare_time(raised)))
 
 
 def _target(min_sqnr_db: float | None, metric: Metric | None, max_drop: float) -> Target:

@@ -37,7 +37,7 @@ PYBIND11_MODULE(_C, module) {
       .def_readonly("module", &Plan::module)
       .def_readonly("layers", &Plan::layers);
   module.attr("PACKED_PREFIX") = kPackedWeightPrefix;
-  module.def("prepare", &prepare, "model"_a, "settings"_a, "observers"_a, "input_sample"_a = py::none());
+  module.def("prepare", &prepare);
   module.def("prepare_qat", &prepareQat);
   module.def("is_trainable", &isTrainable);
   module.def(

@@ -114,7 +114,7 @@ void lowerGraph(const GraphPtr& graph, bool isTrained, bool debug) {
 }  // namespace
 
 Module prepare(const Module& module, const SettingsMap& settings, const ObserverFactory& observers,
-               const std::optional<Module>& inputSample) {
+               const InputSampleFactory& inputSample) {
   const c10::NoGradGuard noGrad;
   Module prepared = canonicalCopy(module);
   for (const GraphPtr& graph : graphsOf(prepared)) {
@@ -123,7 +123,7 @@ Module prepare(const Module& module, const SettingsMap& settings, const Observer
   }
   saveInitialState(prepared);
   saveLayers(prepared, insertObservers(prepared, settings, observers));
-  if (inputSample) sampleInputs(prepared, *inputSample);
+  if (const auto sample = inputSample ? inputSample() : std::nullopt) sampleInputs(prepared, *sample);
   return prepared;
 }
 

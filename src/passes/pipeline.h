@@ -10,10 +10,12 @@
 
 namespace jitquant::passes {
 
-// A module that computes what `module` does, and observes it. With `inputSample` it also keeps the arguments
-// of its calls: see sampleInputs.
+using InputSampleFactory = std::function<std::optional<Module>()>;
+
+// A module that computes what `module` does, and observes it. If `inputSample`, which is asked after
+// `observers`, gives a module, that keeps the arguments of its calls: see sampleInputs.
 Module prepare(const Module& module, const SettingsMap& settings, const ObserverFactory& observers,
-               const std::optional<Module>& inputSample = std::nullopt);
+               const InputSampleFactory& inputSample = {});
 
 // A trainable module that rounds what the converted one will. `observers` only decide where.
 Module prepareQat(const Module& module, const SettingsMap& settings, const ObserverFactory& observers,

@@ -174,7 +174,6 @@ def test_the_worst_case_of_convert_is_a_float_model_and_a_warning():
 
 FIXED = {
     "static": jitquant.QConfig(activations="static", every_layer=True),
-    "dynamic": jitquant.QConfig(activations="dynamic", every_layer=True),
     "few bits": jitquant.QConfig(weight_bits=6, every_layer=True),
     "torch's": ao.QConfig(ao.MinMaxObserver, ao.default_per_channel_weight_observer),
 }

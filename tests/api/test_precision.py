@@ -4,11 +4,10 @@ import math
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 import jitquant
-from agreement import Parts, calibrated, conv, ops, saved, schemes
+from agreement import Parts, calibrated, conv, saved, schemes
 from jitquant.api import analyze
 from jitquant.checking import picking
 from jitquant.checking.costs import Costs
@@ -67,17 +66,15 @@ class Attention(Parts):
     """The values are nearly equal in pairs, and the output is their differences."""
 
     def forward(self, x):
-        b, n, _ = x.shape
-        q, k = self.q(x).view(b, n, 1, 32).transpose(1, 2), self.k(x).view(b, n, 1, 32).transpose(1, 2)
-        v = self.v(x).view(b, n, 1, 32).transpose(1, 2)
-        first, second = F.scaled_dot_product_attention(q, k, v).chunk(2, -1)
+        scores = self.q(x) @ self.k(x).transpose(1, 2)
+        first, second = (scores.softmax(-1) @ self.v(x)).chunk(2, -1)
         return second - first
 
 
 def test_one_part_of_a_merged_layer_is_raised_alone():
     model = Attention(q=nn.Linear(32, 32), k=nn.Linear(32, 32), v=Touchy(0.01).layer).eval()
     data = torch.randn(32, 8, 32).split(8)
-    assert ops(in_one_call(model, data, min_sqnr_db=-20)).count("jitquant::linear_rows") <= 1
+    assert len({x["packed"] for x in in_one_call(model, data, min_sqnr_db=-20)._jitquant_layers}) == 1
     converted = in_steps(model, data)
     assert schemes(converted) == {"q": "dynamic", "k": "dynamic", "v": "fp16"}
     assert centred_db(model, converted, torch.randn(8, 8, 32)) > 20

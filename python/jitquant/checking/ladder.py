@@ -18,6 +18,13 @@ HIGHER, FLOAT = 1, 2
 Raised = Mapping[int, int]
 
 
+def is_open(layer: _C.LayerInfo) -> bool:
+    """Whether its settings leave its precision to jitquant."""
+    settings = layer.settings
+    bits = settings.embedding_bits if layer.kind == _C.LayerKind.TABLE else settings.weight_bits
+    return settings.leaves_choice and bits == 8 and not settings.embeddings_only
+
+
 def _ties(layers: list[_C.Layer], choices: list[_C.LayerChoice]) -> Iterator[tuple[int, int]]:
     """Layers of one op or one weight, and two convolutions whose weights equalization has scaled."""
     equalized, first_users = output_gains(choices), dict[Hashable, int]()

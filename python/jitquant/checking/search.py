@@ -15,7 +15,7 @@ from . import picking
 from .costs import Costs
 from .effects import layer_effects
 from .examples import count_samples, reference, run_once
-from .ladder import FLOAT, HIGHER, Ladder, Raised
+from .ladder import FLOAT, HIGHER, Ladder, Raised, is_open
 from .outputs import Scores, scores
 from .picking import Offer
 from .target import MAX_CHANGED, Check, Target
@@ -41,6 +41,10 @@ class Trial(NamedTuple):
 
 def is_all_float(converted: ScriptModule) -> bool:
     return all(layer["scheme"] == "float" for layer in converted._jitquant_layers)
+
+
+def _may_spend_on(layer: _C.Layer) -> bool:
+    return is_open(layer) and not layer.settings.every_layer
 
 
 class Search:
@@ -162,7 +166,7 @@ class Search:
             higher = self._cheapest(higher, floats, self._measured_noises(higher, self._examples), goal)
         return self._cheapest(raised, higher, noises, goal)
 
-    def spending_spare_time(self, raised: Raised, may_move: Callable[[_C.Layer], bool]) -> Raised:
+    def spending_spare_time(self, raised: Raised) -> Raised:
         before = self.trial(raised)
         if before.scores.sqnr_db is None or not -math.inf < before.scores.sqnr_db < GOOD_DB:
             return raised
@@ -171,7 +175,7 @@ class Search:
             group: added
             for group, added in self._added_times(raised, self.ladder.all_raised(raised, HIGHER)).items()
             if added <= SPARE_TIME * time
-            and all(may_move(self.ladder.layers[i]) for i in self.ladder.groups[group])
+            and all(_may_spend_on(self.ladder.layers[i]) for i in self.ladder.groups[group])
         }
         if not times:
             return raised

@@ -1,7 +1,7 @@
 """A bounded, evenly spread sample of the calls of a prepared model, on which convert checks its result."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -40,13 +40,11 @@ class InputSample(nn.Module):
     calls: list[tuple[int, int, str, list[Tensor], list[str]]]
     tensors: list[Tensor]
     texts: list[str]
-    # For each path of the qconfigs, whether it leaves the precision of its layers to jitquant.
-    is_open: dict[str, bool]
 
     def __init__(self) -> None:
         super().__init__()
         self.min_calls, self.max_calls, self.max_bytes = MIN_CALLS, MAX_CALLS, MAX_BYTES
-        self.calls, self.seen, self.is_open = [], 0, {}
+        self.calls, self.seen = [], 0
         self.method, self.tensors, self.texts = "", [], []
 
     @torch.jit.export
@@ -84,14 +82,9 @@ class InputSample(nn.Module):
 
 
 @functools.cache
-def _prototype() -> ScriptModule:
-    return script(InputSample().eval())
-
-
-def empty_sample(is_open: Mapping[str, bool]) -> Any:
-    sample = _prototype()._c.__deepcopy__({})
-    sample.setattr("is_open", dict(is_open))
-    return sample
+def empty_sample() -> Any:
+    """The passes copy it."""
+    return script(InputSample().eval())._c
 
 
 def sample_of(prepared: ScriptModule) -> Any:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import _C
+from ..numerics.baseline import Baseline
 from ..numerics.fitting import Rounding
 from ..torchscript import ScriptModule, all_nodes, method
 
@@ -81,6 +82,10 @@ class ConvertedLayer:
 
     def is_winograd(self) -> bool:
         return "winograd" in self.details.get("methods", [])
+
+    def baseline(self) -> Baseline | None:
+        parts = [self.details.get(f"baseline_{name}") for name in Baseline._fields]
+        return None if None in parts else Baseline(*map(torch.tensor, parts))
 
     def gains(self, side: str) -> Tensor | None:
         values = self.details.get(f"{side}_gains")

@@ -34,7 +34,9 @@ def _format(layer: ConvertedLayer, original: _C.Layer, start: int, is_equalized:
     if layer.scheme != "dynamic":
         return _C.KeepFloat()
     by_row = _C.RowRounding(rounding.rotate, rounding.shift, rounding.gain) if rounding else _C.RowRounding()
-    return _C.DynamicInt8(int8, by_row)
+    baseline = layer.baseline()
+    part = _C.Baseline(*baseline._replace(product=baseline.product[rows])) if baseline else None
+    return _C.DynamicInt8(int8, by_row, part)
 
 
 def choice_of(layer: ConvertedLayer, original: _C.Layer, start: int, is_equalized: bool) -> _C.LayerChoice:

@@ -15,7 +15,6 @@ from ..checking.outputs import scores
 from ..fidelity import decibels, energy
 from ..intake.batches import Call
 from ..intake.input_sample import kept_examples
-from ..numerics.baseline import Baseline
 from ..numerics.fitting import multiply
 from ..numerics.gains import amplified
 from ..numerics.weights import QuantizedWeight
@@ -51,8 +50,7 @@ def _product(layer: ConvertedLayer, rows: Tensor) -> Tensor:
 
 
 def _simulated(layer: ConvertedLayer, rows: Tensor) -> Tensor:
-    if "baseline_mean" in layer.details:
-        baseline = Baseline(*(torch.tensor(layer.details[f"baseline_{name}"]) for name in Baseline._fields))
+    if baseline := layer.baseline():
         return _product(layer, baseline.remainder(rows)) + baseline.result(rows)
     if (gains := layer.gains("input")) is not None:
         rows = amplified(rows, gains)

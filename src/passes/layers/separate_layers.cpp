@@ -35,7 +35,10 @@ std::vector<Node*> slicesOfParts(Node* merged) {
 
 LayerChoice choiceOfPart(LayerChoice choice, const PartRows& rows) {
   std::visit(Overloaded{[](auto& /*hasNoRows*/) {}, [&](StaticInt8& int8) { rows.cut(int8.weight); },
-                        [&](DynamicInt8& int8) { rows.cut(int8.weight); },
+                        [&](DynamicInt8& int8) {
+                          rows.cut(int8.weight);
+                          if (int8.baseline) rows.cut(int8.baseline->product);
+                        },
                         [&](Fp16& fp16) {
                           rows.cut(fp16.weight);
                           rows.cut(fp16.bias);

@@ -59,7 +59,7 @@ TEST(SampleInputs, HandsOverEachPartAndLeavesNothingInThePlan) {
 def forward(self, x, sizes: List[int], mask: Optional[Tensor]):
     return torch.linear(x, self.w)
 )");
-  const Module prepared = prepare(model, staticSettings(), idleObservers(), countingSample());
+  const Module prepared = prepare(model, staticSettings(), idleObservers(), countingSample);
   prepared.get_method("forward")({tokens(), std::vector<int64_t>{1, 2}, IValue()});
   const Module sample = prepared.attr(kInputSample).toModule();
   EXPECT_EQ(sample.attr("parts").toInt(), 41);
