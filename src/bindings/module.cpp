@@ -46,6 +46,12 @@ PYBIND11_MODULE(_C, module) {
          bool mergesLayers) { return analyze(prepared, readRange, {std::move(preserved), mergesLayers}); },
       "prepared"_a, "read_range"_a, "preserved"_a = py::list(), "merges_layers"_a = true);
   module.def("lower", &lower, "plan"_a, "choices"_a, "debug"_a = false);
+  module.def("with_parts", [](const Plan& plan, const std::vector<LayerChoice>& choices) {
+    PlanWithParts result = withParts(plan, choices);
+    return std::tuple(std::move(result.plan), std::move(result.choices), std::move(result.parts));
+  });
+  module.def("separate", &separate);
+  module.def("probe", &probe);
   module.def("fuse_conv_bn", &fuseConvBn);
   module.def("module_paths", &modulePaths);
   module.def("copy_without", &copyWithout);

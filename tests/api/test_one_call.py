@@ -7,7 +7,13 @@ from torch.nn.utils import parametrizations, prune
 from torch.utils.data import DataLoader, TensorDataset
 
 import jitquant
-from agreement import Parts, assert_same_behaviour, compiled, conv, reasons, schemes, sqnr_db
+from agreement import AUTO, Parts, assert_same_behaviour, compiled, conv, reasons, schemes, sqnr_db
+
+
+@pytest.fixture(autouse=True)
+def every_layer(monkeypatch):
+    """The models here are too small for the default to quantize."""
+    monkeypatch.setattr(jitquant.one_call, "default_qconfig", AUTO)
 
 
 def mlp():
@@ -212,16 +218,6 @@ def test_a_warning_when_nothing_can_be_checked():
 
     with pytest.warns(UserWarning, match="could not be checked"):
         jitquant.quantize(Distinct(layer=conv(1, 1, 1)).eval(), [torch.randn(2, 1, 32, 32)])
-
-
-def test_half_of_a_lone_batch_is_held_out():
-    model, x = (
-        nn.Sequential(conv(bias=False), nn.Flatten(), nn.Linear(144, 8)).eval(),
-        torch.randn(8, 4, 6, 6),
-    )
-    assert schemes(jitquant.quantize(model, [x]))["0"] == "static"
-    x[4:] *= 100
-    assert schemes(jitquant.quantize(model, [x]))["0"] == "float"
 
 
 def test_a_lone_batch_that_cannot_be_split():

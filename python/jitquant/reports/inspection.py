@@ -10,17 +10,11 @@ import torch
 from torch import Tensor
 
 from .. import _C
+from ..numerics.baseline import Baseline
 from ..numerics.fitting import Rounding
-from ..torchscript import ScriptModule, method
+from ..torchscript import ScriptModule, all_nodes, method
 
 Node = Any  # torch._C.Node, whose stubs lack most of its methods
-
-
-def all_nodes(block: Any) -> Iterator[Node]:
-    for node in block.nodes():
-        yield node
-        for inner in node.blocks():
-            yield from all_nodes(inner)
 
 
 def packed_users(graph: Any) -> Iterator[tuple[str, Node]]:
@@ -88,6 +82,10 @@ class ConvertedLayer:
 
     def is_winograd(self) -> bool:
         return "winograd" in self.details.get("methods", [])
+
+    def baseline(self) -> Baseline | None:
+        parts = [self.details.get(f"baseline_{name}") for name in Baseline._fields]
+        return None if None in parts else Baseline(*map(torch.tensor, parts))
 
     def gains(self, side: str) -> Tensor | None:
         values = self.details.get(f"{side}_gains")
