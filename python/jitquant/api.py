@@ -209,6 +209,15 @@ def quantize_dynamic_jit(
     return wrap(converted._c, model) if inplace else converted
 
 
+def quantize_without_data(model: ScriptModule, qconfig_dict: QConfigDict) -> ScriptModule:
+    """As `quantize_dynamic_jit`, but convolutions whose qconfig leaves their scales open get them from each sample."""
+    compiled = _compiled(model)
+    qconfigs = QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic=True, keeps_auto=True)
+    prepared = _C.prepare(compiled, qconfigs.settings, _observer_factory(qconfigs), lambda: None)
+    plan = _C.analyze(prepared, calibrated_range)
+    return wrap(_C.lower(plan, choose_layers_and_tables(plan.layers)))
+
+
 def fuse_conv_bn_jit(model: ScriptModule, inplace: bool = False) -> ScriptModule:
     """Return a frozen float model in which batch norms are folded into the convolutions before them."""
     return wrap(_C.fuse_conv_bn(_compiled(model)), model if inplace else None)

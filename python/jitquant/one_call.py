@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .api import QConfigDict, analyze, prepare, quantize_dynamic_jit
+from .api import QConfigDict, analyze, prepare, quantize_without_data
 from .checking.examples import run_once
 from .checking.ladder import Ladder, Raised
 from .checking.search import Search, is_all_float
@@ -108,7 +108,7 @@ def quantize(
         model: A module in eval mode. Unless it is a ScriptModule, it is scripted or else traced.
         batches: Tensors, tuples of arguments or dicts of keyword arguments, or a DataLoader. Items
             past the parameters of forward, keys that it does not take, and "label(s)" are dropped.
-            Without batches the model is quantized dynamically, and cannot be checked.
+            Without batches all scales are found at run time, and the model cannot be checked.
         min_sqnr_db: The least signal-to-noise ratio of any output about its mean. No sample may be 10 dB
             below it, and 90% of classes and integers must stay. The default is 20, unless there is a metric.
         qconfig_dict: As for `prepare_jit`.
@@ -130,7 +130,7 @@ def quantize(
         original, batch_calls = compiled(model, iter([]) if batches is None else calls(model, batches))
         show("Converting")
         if batches is None:
-            result = quantize_dynamic_jit(original, qconfigs)
+            result = quantize_without_data(original, qconfigs)
         else:
             prepared = wrap(prepare(original, qconfigs, always_samples=True))
             rest = calibrate_on_most(original, prepared, batch_calls, operator.length_hint(batches), show)

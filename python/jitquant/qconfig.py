@@ -163,7 +163,14 @@ def _unknown_path(path: str, known: Collection[str]) -> ValueError:
 class QConfigMap:
     """A checked `qconfig_dict`, as plain settings in which each kind of observer has a number."""
 
-    def __init__(self, qconfig_dict: Mapping[str, Any], known_paths: Collection[str], dynamic: bool) -> None:
+    def __init__(
+        self,
+        qconfig_dict: Mapping[str, Any],
+        known_paths: Collection[str],
+        dynamic: bool,
+        keeps_auto: bool = False,
+    ) -> None:
+        """`dynamic` replaces what needs calibration, but with `keeps_auto` not what can also do without."""
         if not isinstance(qconfig_dict, Mapping):
             raise TypeError(
                 "qconfig_dict must map module paths to QConfigs, as {'': default_qconfig} does,"
@@ -181,7 +188,14 @@ class QConfigMap:
             as_written = qconfig is not None and not (
                 isinstance(given, QConfig) and self._settings(given).leaves_choice
             )
-            if dynamic and qconfig and self._settings(qconfig).needs_calibration:
+            settings = self._settings(qconfig) if qconfig else None
+            if (
+                dynamic
+                and qconfig
+                and settings
+                and settings.needs_calibration
+                and not (keeps_auto and settings.fits_scales)
+            ):
                 qconfig = dataclasses.replace(qconfig, activation=None, activations="dynamic")
             by_path[path] = self._settings(qconfig, as_written) if qconfig else None
         self.settings = _C.SettingsMap(by_path)

@@ -30,6 +30,13 @@ LayerChoice dynamicLinear(const Layer& layer) {
           .details = R"({"methods": [)" + c10::Join(", ", methods) + "]}"};
 }
 
+LayerChoice convolutionBySample(const Layer& layer) {
+  const auto gains = sampleGains(layer);
+  if (!gains) return {passes::SampleInt8{roundToInt8(layer.weight, layer)}};
+  return {.format = passes::SampleInt8{roundToInt8(withoutGains(layer, *gains), layer), gains},
+          .details = R"({"methods": ["equalization"]})"};
+}
+
 LayerChoice choose(const Layer& layer, const std::string& risk) {
   if (layer.whyFloat) return {passes::KeepFloat{}, *layer.whyFloat};
   if (!risk.empty()) return preciseChoice(layer, risk);
@@ -40,6 +47,7 @@ LayerChoice choose(const Layer& layer, const std::string& risk) {
     if (layer.settings.fitsScales()) std::get<passes::StaticInt8>(choice.format).refit.emplace();
     return choice;
   }
+  if (layer.kind == LayerKind::Convolution) return convolutionBySample(layer);
   if (layer.kind == LayerKind::Linear) return dynamicLinear(layer);
   return {passes::DynamicInt8{roundToInt8(layer.weight, layer)}};
 }

@@ -125,6 +125,21 @@ std::optional<at::Tensor> unitGains(const Layer& layer) {
   return norms.clamp_min(used.min().item<double>() / 1024).div(used.median());
 }
 
+std::optional<at::Tensor> sampleGains(const Layer& layer) {
+  auto gains = unitGains(layer);
+  if (!gains) return std::nullopt;
+  const double largest = gains->max().item<double>(), usual = gains->quantile(0.25).item<double>();
+  return largest > kUnevenRatio * usual ? gains : std::nullopt;
+}
+
+at::Tensor withoutGains(const Layer& layer, const at::Tensor& gains) {
+  const at::Tensor& weight = layer.weight;
+  const bool isTransposed = layer.channelAxis == 1;
+  const int64_t groups = isTransposed ? 1 : layer.groups, inputs = gains.numel() / groups;
+  const at::Tensor grouped = weight.reshape({groups, isTransposed ? 1 : weight.size(0) / groups, inputs, -1});
+  return grouped.div(gains.view({groups, 1, inputs, 1})).view(weight.sizes());
+}
+
 passes::LayerChoice preciseChoice(const Layer& layer, const std::string& reason) {
   if (layer.whyFloat) return {passes::KeepFloat{}, *layer.whyFloat};
   if (layer.kind == LayerKind::Convolution || layer.settings.embeddingsOnly || !suitsFp16(layer))

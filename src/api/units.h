@@ -14,6 +14,13 @@ at::Tensor columnNorms(const passes::Layer& layer);
 // A factor for each feature or channel that brings all to one unit, if they seem to need that.
 std::optional<at::Tensor> unitGains(const passes::Layer& layer);
 
+// The same for a convolution that rounds by sample, where they cost a pass over its input. Columns of tiny
+// weights, which a trained network has many of, are no reason for them unless they are a good part of all.
+std::optional<at::Tensor> sampleGains(const passes::Layer& layer);
+
+// The weight of a convolution whose input channels have been multiplied by `gains`.
+at::Tensor withoutGains(const passes::Layer& layer, const at::Tensor& gains);
+
 // fp16 if the layer has that form and suits it, and otherwise float.
 passes::LayerChoice preciseChoice(const passes::Layer& layer, const std::string& reason);
 

@@ -140,6 +140,8 @@ void bindChoices(py::module_& module) {
 void bindUnits(py::module_& module) {
   module.def("column_norms", &api::columnNorms);
   module.def("unit_gains", &api::unitGains);
+  module.def("sample_gains", &api::sampleGains);
+  module.def("without_gains", &api::withoutGains);
   module.def("precise_choice", &api::preciseChoice);
   module.def("risks_without_sample", &api::risksWithoutSample);
 }

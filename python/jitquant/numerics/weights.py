@@ -52,6 +52,21 @@ def round_to_nearest(matrix: Tensor, bits: int = 8) -> QuantizedWeight:
     return _symmetric((matrix / scales[:, None]).round_(), scales)
 
 
+def round_balanced(matrix: Tensor, taps: int, bits: int = 8) -> QuantizedWeight:
+    """Round so that the errors of each run of `taps` cancel, or those of each row if there is one tap.
+
+    Neighbouring pixels are alike, and so are the means of channels after a ReLU. So this takes the place of
+    bias correction without data (Guo et al., 2022, "SQuant").
+    """
+    scales, top = symmetric_scales(matrix, bits), greatest_level(bits)
+    exact = (matrix / scales[:, None]).reshape(-1, taps if taps > 1 else matrix.size(1))
+    levels = exact.round()
+    surplus = (levels - exact).sum(1, keepdim=True).round()
+    order = ((levels - exact) * surplus.sign()).argsort(dim=1, descending=True, stable=True)
+    levels.scatter_add_(1, order, -surplus.sign() * (torch.arange(exact.size(1)) < surplus.abs()))
+    return _symmetric(levels.clamp_(-top, top).view_as(matrix), scales)
+
+
 def round_with_params(matrix: Tensor, scales: Tensor, zero_points: Tensor, owner: Any) -> QuantizedWeight:
     """As fake quantization does, between the `quant_min` and `quant_max` of an observer or quantizer."""
     scales, zero_points = (x.expand(len(matrix)).contiguous() for x in (scales.float(), zero_points.int()))

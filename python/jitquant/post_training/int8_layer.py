@@ -258,7 +258,8 @@ class Int8Layer:
         """The choice for each of the layers, by its id."""
         fitted = self._fit()
         weight, details = self._weight(fitted), self._details(fitted)
-        reason = NEVER_REACHED if self.settings.needs_calibration and not self.observer.was_reached else ""
+        was_missed = self.observer.was_calibrated and not self.observer.was_reached
+        reason = NEVER_REACHED if self.settings.needs_calibration and was_missed else ""
         return {
             layer.id: _C.LayerChoice(self._format(layer, weight, fitted), reason, details)
             for layer in self.twins

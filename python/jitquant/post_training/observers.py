@@ -153,7 +153,7 @@ class ChannelRanges(nn.Module):
         by_image = by_image.reshape(-1, 2, by_image.size(-1))
         half = (torch.arange(len(by_image)) + self.pending_images) % 2
         self.pending_images += len(by_image)
-        self.pending_varied = self.pending_varied or bool(by_image.amax([0, 2]).sum() > 0)
+        self.pending_varied = self.pending_varied or bool((by_image.amax(0).sum(0) > 0).any())
         extremes = torch.stack([(by_image * (half == i)[:, None, None]).amax(0) for i in range(2)])
         # With the wrong number of channels, the layer itself is about to raise.
         if self.pending.size(2) in [1, extremes.size(2)]:

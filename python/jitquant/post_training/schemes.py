@@ -6,7 +6,9 @@ import warnings
 from .. import _C
 from ..numerics import winograd
 from .int8_layer import Int8Layer
+from .observers import NEVER_REACHED
 from .precise import float_choice, fp16_choice, precise_choice
+from .unsampled_conv import by_sample_choice
 
 
 def higher_precision(layer: _C.Layer) -> _C.LayerChoice:
@@ -39,12 +41,23 @@ def _had_constant_input(layers: list[_C.Layer]) -> bool:
     return True
 
 
-def _choice_without_int8(layer: _C.Layer, is_uninformed: bool) -> _C.LayerChoice | None:
+def _choice_without_int8(layer: _C.Layer) -> _C.LayerChoice | None:
     if layer.why_float:
         return float_choice(layer.why_float)
-    if is_uninformed and layer.input and layer.settings.activations == _C.Activations.AUTO:
-        return float_choice("the calibration data was constant")
     return fp16_choice(layer) if layer.settings.is_fp16 else None
+
+
+def _choice_without_scale(layer: _C.Layer, risk: str, is_uninformed: bool) -> _C.LayerChoice | None:
+    if (
+        layer.kind != _C.LayerKind.CONVOLUTION
+        or not layer.settings.fits_scales
+        or (layer.input and not is_uninformed)
+    ):
+        return None
+    if risk:
+        return float_choice(risk)
+    unreached = NEVER_REACHED if layer.observer.was_calibrated else ""
+    return by_sample_choice(layer, "the calibration data was constant" if layer.input else unreached)
 
 
 def choose_layers(layers: list[_C.Layer], risks: list[str], equalize: bool) -> dict[int, _C.LayerChoice]:
@@ -58,7 +71,8 @@ def choose_layers(layers: list[_C.Layer], risks: list[str], equalize: bool) -> d
     int8: dict[int, Int8Layer] = {}
     for first, sharing in twins.items():
         candidate = Int8Layer(sharing)
-        choice = _choice_without_int8(sharing[0], is_uninformed)
+        choice = _choice_without_int8(sharing[0])
+        choice = choice or _choice_without_scale(sharing[0], risks[first], is_uninformed)
         if not choice and (risk := candidate.risk(risks[first])):
             choice = precise_choice(sharing[0], risk)
         if choice:

@@ -73,6 +73,8 @@ class Comparison(Presentable):
     outputs: list[OutputComparison]
     layers: list[LayerComparison]
     other_ops: list[OpComparison]
+    # The share of samples that some convolution ran on its slower path. None if none has such a path.
+    refitted: float | None
 
     def _title(self) -> str:
         return "Quantized against float"
@@ -83,10 +85,11 @@ class Comparison(Presentable):
             ("latency in ms", before.latency_ms, after.latency_ms, before.latency_ms / after.latency_ms),
             ("size in MB", before.bytes / 1e6, after.bytes / 1e6, before.bytes / after.bytes),
         ]
+        slower = "" if self.refitted is None else f", samples on a slower path: {self.refitted:.1%}"
         in_float = sum(x.latency_ms for x in self.other_ops if x.stayed_float)
         return [
             Table(
-                f"Cost (first batch, threads: {self.threads})",
+                f"Cost (first batch, threads: {self.threads}){slower}",
                 {"": None, "float": ",.3f", "quantized": ",.3f", "ratio": ".2f"},
                 costs,
             ),
@@ -178,9 +181,12 @@ def compare(float_model: nn.Module, quantized: ScriptModule, batches: Iterable[A
     original, quantized = copy.deepcopy(original), copy.deepcopy(quantized)
 
     errors, fidelity = LayerErrors(original), Fidelity()
+    refits: list[tuple[int, int]] = []
     for index, call in enumerate(itertools.chain([first], batch_calls)):
         try:
+            torch.ops.jitquant.count_refits()
             fidelity.add(*run_all(original, [call]), *run_all(quantized, [call]))
+            refits.append(torch.ops.jitquant.count_refits())
             errors.observe(call)
         except (RuntimeError, ValueError, torch.jit.Error) as error:
             if "NaN" not in cause(error):
@@ -189,6 +195,7 @@ def compare(float_model: nn.Module, quantized: ScriptModule, batches: Iterable[A
                 f"batch {index} brings NaN or inf to a layer, so no error can be measured. Leave it out."
             ) from error
 
+    refitted, samples = map(sum, zip(*refits, strict=True))
     sites = converted_layers(quantized)
     site_errors, rows = errors.of(sites), rows_of(sites)
     layers, ops = [sites[row[0]] for row in rows], op_latencies_ms(quantized, first)
@@ -203,4 +210,5 @@ def compare(float_model: nn.Module, quantized: ScriptModule, batches: Iterable[A
         ],
         list(map(_layer_comparison, layers, uses, _layer_latencies(layers, ops))),
         _other_ops(ops),
+        refitted / samples if samples else None,
     )

@@ -69,10 +69,19 @@ class ConvertedLayer:
         }
         return next((name for name, source in sources.items() if source.s("name") in self.packed), None)
 
+    def rounds_by_sample(self) -> bool:
+        """Whether it is a convolution that has no calibrated scale."""
+        given = {} if self.node is None else arguments(self.node)
+        return "x_scale" in given and given["x_scale"].toIValue() == 0
+
+    def packed_as(self) -> str:
+        """The op whose form of weight an int8 layer has."""
+        return "linear" if self.scheme == "dynamic" and not self.rounds_by_sample() else self.op
+
     def rounding(self) -> Rounding | None:
         """How an int8 linear or convolution layer rounds its input."""
         given = {} if self.node is None else arguments(self.node)
-        if "x_scale" in given:
+        if "x_scale" in given and not self.rounds_by_sample():
             return Rounding(_C.QParams(given["x_scale"].toIValue(), given["x_zero_point"].toIValue()))
         if "row_params" in given and self._argument_name(given) != "down":
             given = arguments(given["q"].node())

@@ -21,7 +21,7 @@ def _format(layer: ConvertedLayer, original: _C.Layer, start: int, is_equalized:
         values = weight[rows]
         fp16 = _C.Fp16(values, None if bias is None else bias[rows], has_rounded_input)
         return fp16 if values.shape == original.weight.shape else _C.KeepFloat()
-    op = "conv2d_winograd" if layer.is_winograd() else "linear" if layer.scheme == "dynamic" else layer.op
+    op = "conv2d_winograd" if layer.is_winograd() else layer.packed_as()
     values, scales, zero_points, bias = getattr(ops, f"{op}_unpack")(packed)
     int8 = _C.Int8Weight(values[rows], scales[rows], zero_points[rows], None if bias is None else bias[rows])
     if rounding and rounding.static and layer.is_winograd():
@@ -31,6 +31,8 @@ def _format(layer: ConvertedLayer, original: _C.Layer, start: int, is_equalized:
     if rounding and rounding.static:
         gains = None if is_equalized else layer.gains("input")
         return _C.StaticInt8(int8, rounding.static, layer.details.get("input_shift"), gains)
+    if layer.rounds_by_sample():
+        return _C.SampleInt8(int8, layer.gains("input"))
     if layer.scheme != "dynamic":
         return _C.KeepFloat()
     by_row = _C.RowRounding(rounding.rotate, rounding.shift, rounding.gain) if rounding else _C.RowRounding()

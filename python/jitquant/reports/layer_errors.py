@@ -15,7 +15,7 @@ from ..checking.outputs import scores
 from ..fidelity import decibels, energy
 from ..intake.batches import Call
 from ..intake.input_sample import kept_examples
-from ..numerics.fitting import multiply
+from ..numerics.fitting import Rounding, multiply
 from ..numerics.gains import amplified
 from ..numerics.weights import QuantizedWeight
 from ..numerics.winograd import convolve_tiles
@@ -32,14 +32,15 @@ def _unpacked(layer: ConvertedLayer) -> tuple[Tensor, Tensor | None]:
     if layer.scheme.startswith("fp16"):
         weight, bias = torch.ops.jitquant.linear_fp16_unpack(packed)
         return weight.float(), bias
-    op = "linear" if layer.scheme == "dynamic" else layer.op
-    values, scales, zero_points, bias = getattr(torch.ops.jitquant, f"{op}_unpack")(packed)
+    values, scales, zero_points, bias = getattr(torch.ops.jitquant, f"{layer.packed_as()}_unpack")(packed)
     return QuantizedWeight(values.flatten(1), scales, zero_points).dequantize(), bias
 
 
 def _product(layer: ConvertedLayer, rows: Tensor) -> Tensor:
     """In Winograd form the rows are whole tiles, of which the first output counts."""
     rounding = layer.rounding()
+    if layer.rounds_by_sample():  # about as fine as one scale for all the rows
+        rounding = Rounding(_C.range_params(float(rows.min()), float(rows.max())))
     if layer.is_winograd() and rounding and rounding.static:
         (packed,) = layer.packed.values()
         *parts, bias = torch.ops.jitquant.conv2d_winograd_unpack(packed)

@@ -49,11 +49,10 @@ InputSource sourceOfInput(Node* layer) {
 }
 
 Node* exclusiveProducer(Node* layer) {
-  Node* source = layer;
-  do {
-    if (!hasOneReader(source->input(0))) return nullptr;
-    source = source->input(0)->node();
-  } while (clampsAboutZero(source));
+  if (!hasOneReader(layer->input(0))) return nullptr;
+  Node* source = sourceOf(layer);
+  // Only a clamp in the producer's epilogue can allow for the factors.
+  if (clampsAboutZero(source) && soleUser(source->input(0)) == source) source = sourceOf(source);
   return source->kind() == layer->kind() ? source : nullptr;
 }
 

@@ -97,7 +97,7 @@ class LayerList {
     if (layer.kind == LayerKind::Convolution)
       layer.groups = static_cast<int64_t>(numberArgument(node, "groups").value_or(1));
     layer.input = paramsOf({node, 0});
-    layer.whyFloat = reasonForFloat(layer, whyNoRange(node));
+    layer.whyFloat = reasonForFloat(layer, whyNoRange(node), isTrained());
     layer.source = sourceOfInput(node);
     layers_.push_back(std::move(layer));
     return std::ssize(layers_) - 1;

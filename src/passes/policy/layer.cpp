@@ -32,12 +32,13 @@ LayerInfo describeLayer(const Node* node, const Settings& settings) {
   return {pathOf(node), node->kind().toUnqualString(), kind, settings.forKind(kind)};
 }
 
-std::optional<std::string> reasonForFloat(const Layer& layer, const std::string& whyNoRange) {
+std::optional<std::string> reasonForFloat(const Layer& layer, const std::string& whyNoRange, bool isTrained) {
   if (const char* reason = layer.whyUncovered()) return reason;
   if (!isFinite(layer.weight) || (layer.bias && !isFinite(*layer.bias)))
     return layer.kind == LayerKind::Table ? "its weight holds NaN or inf"
                                           : "its weight or bias holds NaN or inf";
-  if (layer.kind == LayerKind::Convolution && !layer.input) return whyNoRange;
+  const bool needsRange = isTrained || !layer.settings.fitsScales();
+  if (layer.kind == LayerKind::Convolution && !layer.input && needsRange) return whyNoRange;
   return std::nullopt;
 }
 

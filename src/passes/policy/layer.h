@@ -65,6 +65,7 @@ struct Layer : LayerInfo {
 };
 
 // The value of Layer::whyFloat. `whyNoRange` says why the layer has no `input`, if it has none.
-std::optional<std::string> reasonForFloat(const Layer& layer, const std::string& whyNoRange);
+std::optional<std::string> reasonForFloat(const Layer& layer, const std::string& whyNoRange,
+                                          bool isTrained = false);
 
 }  // namespace jitquant::passes
