@@ -210,7 +210,7 @@ def quantize_dynamic_jit(
 
 
 def quantize_without_data(model: ScriptModule, qconfig_dict: QConfigDict) -> ScriptModule:
-    """As `quantize_dynamic_jit`, but convolutions whose qconfig leaves their scales open get them from each sample."""
+    """As `quantize_dynamic_jit`, but convolutions may run in int8 too, with a scale for each sample."""
     compiled = _compiled(model)
     qconfigs = QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic=True, keeps_auto=True)
     prepared = _C.prepare(compiled, qconfigs.settings, _observer_factory(qconfigs), lambda: None)

@@ -19,7 +19,7 @@ import jitquant
 from agreement import AUTO, DYNAMIC, STATIC, Parts, batch_norm, compiled, conv, quantized
 
 FOLDER = Path(__file__).parent
-VERSION = 1
+VERSION = 2
 FP16 = jitquant.float16_dynamic_qconfig
 
 
@@ -59,6 +59,12 @@ def elementwise():
     return Elementwise(norm=batch_norm(), groups=nn.GroupNorm(2, 4), **convs), torch.randn(2, 3, 6, 6)
 
 
+def fitted():
+    """The last sample is an outlier to calibration."""
+    layers = conv(3, 8), nn.CELU(), conv(8, 8), nn.MaxPool2d(2), nn.ReLU6(), nn.AvgPool2d(2), conv(8, 2)
+    return nn.Sequential(*layers), torch.randn(5, 3, 8, 8) * torch.tensor([1, 1, 1, 1, 30]).view(-1, 1, 1, 1)
+
+
 def winograd():
     return nn.Sequential(conv(3, 64, 1), nn.ReLU(), conv(64, 64), nn.ReLU(), conv(64, 1, 1)), torch.randn(
         2, 3, 24, 24
@@ -94,6 +100,8 @@ FAMILIES = {
     "static": (convolutional, {"": STATIC}),
     "elementwise": (elementwise, {"": STATIC}),
     "winograd": (winograd, {"": AUTO}),
+    "fitted": (fitted, {"": AUTO}),
+    "by_sample": (convolutional, None),
     "dynamic": (transformer, {"": DYNAMIC}),
     "fp16": (transformer, {"": jitquant.float16_static_qconfig}),
     "recurrent": (recurrent, {"": DYNAMIC, "gru": FP16}),
@@ -108,6 +116,15 @@ def load(path):
     return model, *torch.load(io.BytesIO(files["example"]))
 
 
+def converted(model, x, qconfigs):
+    """Without qconfigs it gets no data."""
+    return (
+        quantized(model, x, qconfigs=qconfigs)
+        if qconfigs
+        else jitquant.quantize(model, qconfig_dict={"": AUTO})
+    )
+
+
 def save_missing():
     jitquant.numerics.winograd.NOISE_BUDGET = 1e9  # random weights would not earn that form
     for name, (build, qconfigs) in FAMILIES.items():
@@ -115,7 +132,7 @@ def save_missing():
         if not path.exists():
             torch.manual_seed(0)
             model, x = build()
-            model, example = quantized(compiled(model), x, qconfigs=qconfigs), io.BytesIO()
+            model, example = converted(compiled(model), x, qconfigs), io.BytesIO()
             torch.save((x, model(x)), example)
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(without_source_ranges(model, {"example": example.getvalue()}))

@@ -90,7 +90,7 @@ TEST(Api, NeedsCalibrationOnlyForStaticLayers) {
 TEST(Api, TakesNoScaleFromConstantData) {
   Module prepared = jitquant::prepare(convThenLinear(), {{"", QConfig::Int8}}, kEveryLayer);
   prepared.forward({randn({1, 4, 4, 4}).zero_()});
-  EXPECT_EQ(schemesOf(jitquant::convert(prepared)), "conv:float head:dynamic ");
+  EXPECT_EQ(schemesOf(jitquant::convert(prepared)), "conv:dynamic head:dynamic ");
 }
 
 TEST(Api, ForgetsABatchThatFailed) {

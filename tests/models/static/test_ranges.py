@@ -1,5 +1,7 @@
 """By default a calibrated scale is only a first guess, so no input is out of range."""
 
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,9 +9,11 @@ from torch import nn
 
 import jitquant
 from agreement import (
+    AUTO,
     STATIC,
     Parts,
     assert_same_behaviour,
+    compiled,
     conv,
     ops,
     quantized,
@@ -19,7 +23,7 @@ from agreement import (
 )
 from models.static.test_ops import CASES, CHANNELS, SIZE, Between
 
-GUESSING = {"": jitquant.QConfig(every_layer=True)}
+GUESSING = {"": AUTO}
 CHANGES = {
     "louder": lambda x: 1.5 * x,
     "loud": lambda x: 255 * x,
@@ -193,6 +197,51 @@ def test_a_uint8_input_is_refused_as_in_float(qconfigs):
     converted = quantized(chain(conv()), torch.randn(8, 4, 8, 8), qconfigs=qconfigs)
     with pytest.raises(RuntimeError, match="must be float32, but it is uint8"):
         converted(torch.ones(1, 4, 8, 8, dtype=torch.uint8))
+
+
+@pytest.mark.parametrize("factor", [1e-3, 1, 1e3])
+def test_without_data_convolutions_are_int8(factor):
+    model, x = three_convs(), factor * torch.rand(4, 3, 16, 16)
+    converted = reloaded(jitquant.quantize(model))
+    assert ops(converted).count("jitquant::conv2d") == 3 and set(schemes(converted).values()) == {"dynamic"}
+    assert_same_behaviour(model, converted, x, min_db=35)
+    assert torch.equal(converted(x)[1], converted(x[1]))
+    assert set(schemes(jitquant.quantize_dynamic_jit(compiled(model), GUESSING)).values()) == {"float"}
+
+
+@pytest.mark.parametrize(
+    "layer", [conv(32, 32), conv(32, 32, groups=4), nn.ConvTranspose2d(32, 32, 2, 2)], ids=str
+)
+def test_without_data_channels_may_be_in_different_units(layer):
+    model, units = chain(conv(3, 32, bias=False), nn.ReLU(), copy.deepcopy(layer)), torch.logspace(-2, 2, 32)
+    model[0].weight *= units[:, None, None, None]
+    if layer.transposed:
+        model[2].weight /= units[:, None, None, None]
+    else:
+        model[2].weight /= units.view(layer.groups, -1).repeat_interleave(32 // layer.groups, 0)[
+            ..., None, None
+        ]
+    converted = jitquant.quantize(model)
+    assert schemes(converted)["2"] == "dynamic"
+    assert_same_behaviour(model, converted, torch.randn(2, 3, 12, 12), min_db=30)
+
+
+def test_normalized_blank_images_are_no_calibration():
+    model, blank = three_convs(), torch.tensor([-2.1, -2.0, -1.8])[:, None, None].expand(8, 3, 16, 16)
+    with pytest.warns(UserWarning, match="calibration data is constant"):
+        converted = guessing(model, blank)
+    assert_same_behaviour(model, converted, torch.randn(4, 3, 16, 16), min_db=35)
+
+
+def test_compare_shows_the_share_of_samples_on_the_slower_path():
+    model, x = three_convs(), torch.rand(8, 3, 16, 16)
+    converted = guessing(model, torch.rand(32, 3, 16, 16))
+    x[:2] *= 9
+    result = jitquant.compare(model, converted, x.split(4))
+    assert result.refitted == 0.25 and "slower path: 25.0%" in repr(result)
+    assert all(
+        layer.sqnr_db > 30 for layer in jitquant.compare(model, jitquant.quantize(model), [x[2:]]).layers
+    )
 
 
 def test_results_do_not_depend_on_the_number_of_threads():
