@@ -81,6 +81,13 @@ def reasons(model):
     return {layer["path"]: layer["reason"] for layer in model._jitquant_layers}
 
 
+def refits(model, *inputs):
+    """How many samples take the slower path, and out of how many."""
+    torch.ops.jitquant.count_refits()
+    model(*inputs)
+    return torch.ops.jitquant.count_refits()
+
+
 def sqnr_db(want, got):
     noise = (want.double() - got.double()).norm().item()
     return 20 * math.log10(want.double().norm().item() / noise) if noise else math.inf

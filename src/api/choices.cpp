@@ -42,12 +42,14 @@ LayerChoice choose(const Layer& layer, const std::string& risk) {
   if (!risk.empty()) return preciseChoice(layer, risk);
   if (layer.settings.isFp16) return {passes::Fp16{roundToFp16(layer.weight), layer.bias}};
   if (layer.kind == LayerKind::Table) return {passes::TableRows{layer.settings.embeddingBits}};
+  // Calibration here does not see single channels.
+  const bool mayGoBySample = layer.kind == LayerKind::Convolution && layer.settings.fitsScales();
+  if (mayGoBySample && (!layer.input || sampleGains(layer))) return convolutionBySample(layer);
   if (layer.input) {
     LayerChoice choice{passes::StaticInt8{roundToInt8(layer.weight, layer), *layer.input}};
     if (layer.settings.fitsScales()) std::get<passes::StaticInt8>(choice.format).refit.emplace();
     return choice;
   }
-  if (layer.kind == LayerKind::Convolution) return convolutionBySample(layer);
   if (layer.kind == LayerKind::Linear) return dynamicLinear(layer);
   return {passes::DynamicInt8{roundToInt8(layer.weight, layer)}};
 }

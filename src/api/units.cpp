@@ -17,6 +17,8 @@ using passes::LayerKind;
 // Columns whose norms differ by more are taken to read different units. Behind a norm, those of a trained
 // transformer reach the second ratio without that.
 constexpr double kUnevenRatio = 10, kShieldedUnevenRatio = 20;
+// A convolution bears more than that before gains are worth a pass over its input.
+constexpr double kChannelUnitsRatio = 30;
 // Results of a trained layer vary by about 1. A bias of more than this cancels an offset that int8 would
 // blur them with, and one of more than the second does so even in fp16.
 constexpr double kInt8Bias = 2, kFp16Bias = 16;
@@ -129,7 +131,7 @@ std::optional<at::Tensor> sampleGains(const Layer& layer) {
   auto gains = unitGains(layer);
   if (!gains) return std::nullopt;
   const double largest = gains->max().item<double>(), usual = gains->quantile(0.25).item<double>();
-  return largest > kUnevenRatio * usual ? gains : std::nullopt;
+  return largest > kChannelUnitsRatio * usual ? gains : std::nullopt;
 }
 
 at::Tensor withoutGains(const Layer& layer, const at::Tensor& gains) {

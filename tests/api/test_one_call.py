@@ -265,7 +265,7 @@ def test_an_embedding_keeps_its_max_norm():
     ("make", "batches", "why"),
     [
         (lambda: mlp().double(), [torch.eye(16, dtype=torch.float64)], "is not a dense float32 tensor"),
-        (lambda: nn.Sequential(conv()), None, "'0': only static int8 covers convolutions"),
+        (lambda: nn.Sequential(conv(1, 2)), None, "'0': it is too small"),
         (nn.ReLU, None, "calls no linear"),
     ],
 )

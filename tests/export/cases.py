@@ -100,11 +100,11 @@ class Bagging(Parts):
         return self.bag(ids, offsets, factors if self.bag.mode == "sum" else None)
 
 
-def bag(mode, bits=8, **options):
+def bag(mode, bits=8, every_layer=True, **options):
     inputs = torch.randint(6, (12,)), torch.tensor([0, 3, 3, 8, 12]), torch.rand(12)
     model = Bagging(bag=nn.EmbeddingBag(6, 65, mode=mode, **options))
     return converted(
-        model, *inputs, qconfig=jitquant.QConfig(embedding_bits=bits, every_layer=True), trace=True
+        model, *inputs, qconfig=jitquant.QConfig(embedding_bits=bits, every_layer=every_layer), trace=True
     )
 
 
@@ -157,6 +157,7 @@ MODELS = {
     "vector": lambda: converted(nn.Linear(8, 8), torch.randn(8), qconfig=DYNAMIC),
     "bag_sum": lambda: bag("sum", padding_idx=2),
     "bag_mean": lambda: bag("mean", padding_idx=-1, include_last_offset=True),
+    "bag_float": lambda: bag("mean", every_layer=False, padding_idx=2),
     "bag_max": lambda: bag("max", bits=4, padding_idx=2),
     "gru": lambda: sequence(nn.GRU(8, 8, 2, bias=False, batch_first=True, bidirectional=True)),
     "gru_cell": lambda: sequence(nn.GRUCell(8, 8), shape=(2, 8)),

@@ -371,7 +371,7 @@ def test_dummy_calibration_data_does_no_harm_by_default():
     model, x = nn.Sequential(conv(), nn.ReLU(), conv(), nn.Linear(8, 8)), images()
     with pytest.warns(UserWarning, match="calibration data is constant"):
         converted = quantized(model, torch.ones_like(x), qconfigs={"": AUTO})
-    assert list(schemes(converted).values()) == ["float", "float", "dynamic"]
+    assert list(schemes(converted).values()) == ["dynamic"] * 3
     assert_same_behaviour(model, converted, 10 * x)
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.ao import quantization as ao
 
 import jitquant
-from agreement import AUTO, Parts, batch_norm, conv, schemes, sqnr_db
+from agreement import AUTO, Parts, batch_norm, conv, refits, schemes, sqnr_db
 from touchy import EVERY_LAYER, raised, with_touchy_branch
 
 QCONFIGS = {
@@ -113,7 +113,11 @@ def test_merged_calibration_is_as_good_as_that_of_one_process(folder, name):
     merged, want = jitquant.load(folder / f"{name}0.pt"), network()(*shard(1))
     whole, half = (jitquant.convert_jit(calibrated(QCONFIGS[name], *map(shard, range(n)))) for n in (2, 1))
     merged_db, whole_db, half_db = (sqnr_db(want, model(*shard(1))) for model in (merged, whole, half))
-    assert merged_db > whole_db - 1.5 > half_db + 10
+    assert merged_db > whole_db - 1.5
+    if name == "default":  # its scales give way, so data that calibration missed is only slower
+        assert refits(merged, *shard(1))[0] < 4 and refits(half, *shard(1))[0] == 40
+    else:
+        assert whole_db - 1.5 > half_db + 10
     if name == "extremes":
         assert merged.code == whole.code
 

@@ -8,7 +8,7 @@ import torch
 from .. import _C
 from ..reports.inspection import Node, arguments
 from ..torchscript import all_nodes
-from . import dynamic_rules, static_rules  # noqa: F401  (they fill RULES)
+from . import dynamic_rules, static_rules  # noqa: F401  (it fills RULES)
 from .graphs import Value, elements, graphs_of, is_constant, replace
 from .packed import Weight, unpacked
 from .rules import RULES
@@ -74,6 +74,9 @@ class _Decomposer:
             replace(node, reshaped)
             self._target.graph.setInsertPoint(reshaped.node())
             self._pass_through(reshaped.node())
+        elif node.kind() == "aten::embedding_bag" and not self._target.has_float_bags:
+            given = {name: self._argument(value) for name, value in arguments(node).items()}
+            node.outputsAt(0).replaceAllUsesWith(dynamic_rules.float_bags(self._target, **given))
         elif namespace != "jitquant":
             self._pass_through(node)
         elif op in RULES:

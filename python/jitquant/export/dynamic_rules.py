@@ -209,8 +209,21 @@ def _embedding_bag(
     padding_idx: int | None,
 ) -> Value:
     indices = t.aten.flatten(indices)
-    skipped = None if padding_idx is None else t.aten.eq(indices, padding_idx % len(weight.levels))
-    rows = _embedding(t, op, weight, indices)
+    rows, skipped = _embedding(t, op, weight, indices), _padding(t, indices, padding_idx, len(weight.levels))
     return t.merge_bags(
         Bags(rows, t.aten.to(offsets, torch.int64), mode, per_sample_weights, include_last_offset, skipped)
+    )
+
+
+def _padding(t: Target, indices: Value, padding_idx: int | None, rows: int) -> Value | None:
+    return None if padding_idx is None else t.aten.eq(indices, padding_idx % rows)
+
+
+def float_bags(t: Target, weight: Tensor, indices: Value, offsets: Value, mode: int, **others: Any) -> Value:
+    """The first result of `aten::embedding_bag`, given its arguments."""
+    indices = t.aten.flatten(indices)
+    options = others["per_sample_weights"], others["include_last_offset"]
+    skipped = _padding(t, indices, others.get("padding_idx"), len(weight))
+    return t.merge_bags(
+        Bags(t.aten.embedding(weight, indices), t.aten.to(offsets, torch.int64), mode, *options, skipped)
     )

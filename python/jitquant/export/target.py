@@ -47,6 +47,9 @@ class Target(Builder, abc.ABC):
     read it as it is, and int8 ops go back to the levels, which leaves the dequantization dead.
     """
 
+    # Whether the runtime has torch's own embedding bag, for a table that stayed in float.
+    has_float_bags = True
+
     def __init__(self, module: Any) -> None:
         self.module = module
         self.changes: dict[str, list[str]] = collections.defaultdict(list)

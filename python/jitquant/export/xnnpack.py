@@ -28,6 +28,8 @@ def prelu(x, weight):
 
 
 class XnnpackTarget(Target):
+    has_float_bags = False
+
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self.ops = Namespace(self.call, "quantized_decomposed")

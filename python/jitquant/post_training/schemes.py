@@ -47,17 +47,20 @@ def _choice_without_int8(layer: _C.Layer) -> _C.LayerChoice | None:
     return fp16_choice(layer) if layer.settings.is_fp16 else None
 
 
-def _choice_without_scale(layer: _C.Layer, risk: str, is_uninformed: bool) -> _C.LayerChoice | None:
-    if (
-        layer.kind != _C.LayerKind.CONVOLUTION
-        or not layer.settings.fits_scales
-        or (layer.input and not is_uninformed)
-    ):
+def _choice_without_scale(candidate: Int8Layer, risk: str, is_uninformed: bool) -> _C.LayerChoice | None:
+    """For a convolution that has no scale, or that needs gains which its sample cannot give."""
+    layer = candidate.layer
+    if layer.kind != _C.LayerKind.CONVOLUTION or not layer.settings.fits_scales:
         return None
-    if risk:
-        return float_choice(risk)
-    unreached = NEVER_REACHED if layer.observer.was_calibrated else ""
-    return by_sample_choice(layer, "the calibration data was constant" if layer.input else unreached)
+    if not layer.input:
+        reason = NEVER_REACHED if layer.observer.was_calibrated else ""
+    elif is_uninformed:
+        reason = "the calibration data was constant"
+    elif not candidate.can_equalize() and _C.sample_gains(layer) is not None:
+        reason = "its channels seem to be in different units"
+    else:
+        return None
+    return float_choice(risk) if risk else by_sample_choice(layer, reason)
 
 
 def choose_layers(layers: list[_C.Layer], risks: list[str], equalize: bool) -> dict[int, _C.LayerChoice]:
@@ -72,7 +75,7 @@ def choose_layers(layers: list[_C.Layer], risks: list[str], equalize: bool) -> d
     for first, sharing in twins.items():
         candidate = Int8Layer(sharing)
         choice = _choice_without_int8(sharing[0])
-        choice = choice or _choice_without_scale(sharing[0], risks[first], is_uninformed)
+        choice = choice or _choice_without_scale(candidate, risks[first], is_uninformed)
         if not choice and (risk := candidate.risk(risks[first])):
             choice = precise_choice(sharing[0], risk)
         if choice:

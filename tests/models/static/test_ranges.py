@@ -13,14 +13,17 @@ from agreement import (
     STATIC,
     Parts,
     assert_same_behaviour,
+    calibrated,
     compiled,
     conv,
     ops,
     quantized,
+    refits,
     reloaded,
     schemes,
     sqnr_db,
 )
+from models.routes import either_route
 from models.static.test_ops import CASES, CHANNELS, SIZE, Between
 
 GUESSING = {"": AUTO}
@@ -57,12 +60,6 @@ def guessing(model, *batches):
     return converted
 
 
-def refits(model, x):
-    torch.ops.jitquant.count_refits()
-    model(x)
-    return torch.ops.jitquant.count_refits()
-
-
 @pytest.mark.parametrize("change", CHANGES)
 def test_an_unusual_sample_is_right_and_leaves_its_batch_mates_alone(change):
     model, x = three_convs(), torch.rand(6, 3, 16, 16)
@@ -95,11 +92,11 @@ def test_sorted_calibration_data_serves_both_its_kinds(levels):
     assert all(sqnr_db(model(x), converted(x)) > 30 for x in (batches[0], batches[-1]))
 
 
-def test_a_usual_sample_has_the_bits_of_fixed_scales():
+def test_a_usual_sample_has_the_calibrated_scales_which_stay_fixed_on_request():
     model, data, x = three_convs(), torch.rand(32, 3, 16, 16), torch.rand(4, 3, 16, 16)
-    fixed = quantized(model, data, qconfigs={"": jitquant.QConfig(activations="static", winograd=True)})
-    assert torch.equal(guessing(model, data)(x), fixed(x))
-    assert sqnr_db(model(10 * x), fixed(10 * x)) < 10
+    prepared = calibrated(model, data, qconfigs=GUESSING)
+    assert sqnr_db(jitquant.convert_jit(prepared, debug=True)(x), jitquant.convert_jit(prepared)(x)) > 60
+    assert sqnr_db(model(10 * x), quantized(model, data, qconfigs={"": STATIC})(10 * x)) < 10
 
 
 @pytest.mark.parametrize("factor", [5, 300, 1e4])
@@ -158,19 +155,19 @@ def test_residuals_and_shared_inputs_take_any_range():
 
 def test_a_quiet_channel_that_was_equalized_is_not_cut_off_by_relu6():
     model = chain(conv(8, 32, 1), nn.ReLU6(), conv(32, 32, groups=32))
-    sizes = torch.where(torch.arange(32) % 2 == 0, 8, 0.2)
+    sizes = torch.where(torch.arange(32) % 2 == 0, 8, 1)
     model[0].weight *= sizes[:, None, None, None]
-    model[0].weight[1::2, :4] *= 40
-    model[2].weight /= sizes[:, None, None, None]
+    model[0].weight[1::2, 4:] = 0
+    model[2].weight /= sizes[:, None, None, None] ** 2
 
     def images(count, first_four):
         return torch.randn(count, 8, 16, 16) * torch.where(torch.arange(8) < 4, first_four, 1)[:, None, None]
 
-    converted = guessing(model, images(32, 0.01))
+    converted = guessing(model, images(32, 0.25))
     assert "equalization" in jitquant.report(converted).layers[1].methods
-    assert refits(converted, images(8, 0.01)) == (0, 8)
-    x = images(2, 0.15)
-    assert sqnr_db(model(x), converted(x)) > 22
+    assert refits(converted, images(8, 0.25)) == (0, 8)
+    x = images(2, 0.9)
+    assert refits(converted, x) == (2, 2) and sqnr_db(model(x), converted(x)) > 30
 
 
 @pytest.mark.parametrize("after", [nn.ReLU(), nn.Identity()], ids=str)
@@ -212,7 +209,8 @@ def test_without_data_convolutions_are_int8(factor):
 @pytest.mark.parametrize(
     "layer", [conv(32, 32), conv(32, 32, groups=4), nn.ConvTranspose2d(32, 32, 2, 2)], ids=str
 )
-def test_without_data_channels_may_be_in_different_units(layer):
+@either_route
+def test_channels_may_be_in_different_units(layer, convert):
     model, units = chain(conv(3, 32, bias=False), nn.ReLU(), copy.deepcopy(layer)), torch.logspace(-2, 2, 32)
     model[0].weight *= units[:, None, None, None]
     if layer.transposed:
@@ -221,8 +219,8 @@ def test_without_data_channels_may_be_in_different_units(layer):
         model[2].weight /= units.view(layer.groups, -1).repeat_interleave(32 // layer.groups, 0)[
             ..., None, None
         ]
-    converted = jitquant.quantize(model)
-    assert schemes(converted)["2"] == "dynamic"
+    converted = convert(model, torch.randn(16, 3, 12, 12))
+    assert schemes(converted)["2"] != "float"
     assert_same_behaviour(model, converted, torch.randn(2, 3, 12, 12), min_db=30)
 
 

@@ -47,12 +47,15 @@ def no_budget(monkeypatch):
 def test_wide_layers_take_the_form_and_behave_as_before(no_budget):
     model, seen = block(), images(16)
     prepared, direct = calibrated(model, seen, qconfigs=DEFAULT), quantized(model, seen)
-    converted, debug = jitquant.convert_jit(prepared), jitquant.convert_jit(prepared, debug=True)
+    converted = jitquant.convert_jit(prepared)
+    # A debug model's scales are fixed, so it is held against a model whose scales are too.
+    prepared = calibrated(model, seen, qconfigs={"": jitquant.QConfig(activations="static", winograd=True)})
+    fixed, debug = jitquant.convert_jit(prepared), jitquant.convert_jit(prepared, debug=True)
     assert winograd_paths(converted) == ["first", "second"]
     assert ops(debug).count("jitquant::conv2d_winograd_simulate") == 2
     for x in (images(), images()[0], images()[:0], images()[..., :1, :5]):
         assert_same_behaviour(model, converted, x, min_db=sqnr_db(model(x), direct(x)) - 2)
-        assert_same_behaviour(reloaded(debug), converted, x, min_db=45)
+        assert_same_behaviour(reloaded(debug), fixed, x, min_db=45)
         assert torch.equal(reloaded(converted)(x), converted(x))
 
 
