@@ -22,6 +22,8 @@ from .target import MAX_CHANGED, Check, Target
 
 # A model below GOOD_DB spends up to SPARE_TIME of its time on precision, if that buys WORTHWHILE_DB.
 GOOD_DB, SPARE_TIME, WORTHWHILE_DB = 30, 0.1, 3
+# The cheapest model that passes on a few samples is partly a lucky one, so a search aims a little higher.
+HEADROOM_DB = 1
 # Where a target is out of reach, a model may stay this far below the best.
 NEAR_BEST_DB = 1
 # Estimates can mislead, so a search tries to do without each of this many of the dearest groups.
@@ -154,9 +156,10 @@ class Search:
         if self.trial(raised).margin >= 0:
             return raised
         noises, higher = self._noises(raised, self._examples), self.ladder.all_raised(raised, HIGHER)
-        found = self._cheapest(raised, higher, noises, 0)
-        if self.trial(found).margin >= 0:
-            return found
+        for aim in (HEADROOM_DB, 0):
+            found = self._cheapest(raised, higher, noises, aim)
+            if self.trial(found).margin >= aim and not (aim and self.trial(found).is_float):
+                return found
         floats = self.ladder.all_raised(higher, FLOAT)
         best = self.trial(floats).margin
         goal = 0 if best >= 0 else best - NEAR_BEST_DB
