@@ -38,7 +38,7 @@ FLOAT_CONVOLUTION = Rates(20000, 1 / 125, 4 / 70, 0.9, 1)
 # For each result of the max pool after it, which falls to torch's operator.
 FLOAT_MAX_POOL = 20
 # The elements of attention are its scores.
-INT8_ATTENTION, FLOAT_ATTENTION = Rates(1000, 1 / 400, 0, 0.3), Rates(1000, 1 / 125, 0, 0.3)
+INT8_ATTENTION, FLOAT_ATTENTION = Rates(1000, 1 / 400, 0, 0.3), Rates(1000, 1 / 145, 0, 0.3)
 OTHER_OP = Rates(200, 1 / 100, 0, 0.1)
 
 ATTENTION, MAX_POOL = "aten::scaled_dot_product_attention", "aten::max_pool"

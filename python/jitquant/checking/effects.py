@@ -9,7 +9,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,11 +17,31 @@ from torch import Tensor
 from .. import _C
 from ..fidelity import energy, named_tensors
 from ..intake.input_sample import Example
-from ..torchscript import optimized_execution, wrap
+from ..torchscript import ScriptModule, optimized_execution, wrap
 from .outputs import as_class_scores
 
 # Shared among the calls, each of which gets at least one.
 DIRECTIONS = 4
+
+
+class Probe(NamedTuple):
+    """One run of a layer, or of the attention that reads its result as keys."""
+
+    layer: int
+    is_attention: bool
+    signal: float
+    error: Tensor
+    handle: Tensor
+
+
+def _taken_probes(model: ScriptModule) -> list[Probe]:
+    noted = zip(model._jitquant_probes, model._jitquant_handles, strict=True)
+    model._jitquant_probes, model._jitquant_handles = [], []
+    return [
+        Probe(max(key, -1 - key), key < 0, float(norm.detach()) ** 2, error.detach(), handle)
+        for (key, norm, error), handle in noted
+        if error.numel()
+    ]
 
 
 @dataclasses.dataclass
@@ -31,10 +51,18 @@ class Effect:
     noise: float = 0
     # The noise that it leaves in the outputs, as a share of their signal. None if no gradient reaches it.
     on_outputs: float | None = None
+    # The same of the attention that reads its result as keys, which runs in int8 only while this layer does.
+    of_attention: float = 0
 
     @property
     def own(self) -> float:
         return self.noise / self.signal if self.signal else 0
+
+    def add(self, probe: Probe, products: Tensor, layer: _C.Layer) -> None:
+        if probe.is_attention:
+            self.of_attention += _reached_energy(products, 0)
+        else:
+            self.on_outputs = (self.on_outputs or 0) + _reached_energy(products, layer.weight.dim() - 2)
 
 
 def output_gains(choices: list[_C.LayerChoice]) -> dict[int, Tensor]:
@@ -43,10 +71,9 @@ def output_gains(choices: list[_C.LayerChoice]) -> dict[int, Tensor]:
     return {i: torch.tensor(x["output_gains"]) for i, x in enumerate(details) if "output_gains" in x}
 
 
-def _reached_energy(products: Tensor, layer: _C.Layer) -> float:
+def _reached_energy(products: Tensor, spatial: int) -> float:
     """The square of the sum of all products is right on average, but varies widely. Errors add up mostly
     along one position's channels and along one channel's positions, which gives many squares instead."""
-    spatial = layer.weight.dim() - 2
     if products.dim() <= spatial + 1:
         products = products[None]
     by_sample = products.movedim(-spatial - 1, -1).reshape(len(products), -1, products.size(-spatial - 1))
@@ -101,14 +128,13 @@ def layer_effects(
             torch.default_generator.manual_seed(index)
             weighed = _weighed_outputs(example.run(model), example.output_name, powers, classified)
             outputs = [(x, (signal * len(examples) * directions) ** -0.5) for x, signal in weighed]
-        probes, model._jitquant_probes = [x for x in model._jitquant_probes if x[2].numel()], []
-        for layer, norm, error, _ in probes:
-            effects[layer].signal += float(norm) ** 2
-            effects[layer].noise += energy(error)
+        probes = _taken_probes(model)
+        for probe in (x for x in probes if not x.is_attention):
+            effects[probe.layer].signal += probe.signal
+            effects[probe.layer].noise += energy(probe.error)
         for direction in range(directions if outputs and probes else 0):
-            gradients = _gradients(outputs, [x[3] for x in probes], index * directions + direction)
-            for (layer, _, error, _), gradient in zip(probes, gradients, strict=True):
+            gradients = _gradients(outputs, [x.handle for x in probes], index * directions + direction)
+            for probe, gradient in zip(probes, gradients, strict=True):
                 if gradient is not None:
-                    reached = _reached_energy(gradient * error, layers[layer])
-                    effects[layer].on_outputs = (effects[layer].on_outputs or 0) + reached
+                    effects[probe.layer].add(probe, gradient * probe.error, layers[probe.layer])
     return dict(effects)

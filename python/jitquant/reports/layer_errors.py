@@ -146,5 +146,5 @@ class LayerErrors:
             # The probes saw a few samples, and the layer's own error is that of all batches.
             if effect and own_db is not None and probed.own:
                 effect *= 10 ** (-own_db / 10) / probed.own
-            errors[position] = LayerError(own_db, effect)
+            errors[position] = LayerError(own_db, None if effect is None else effect + probed.of_attention)
         return errors

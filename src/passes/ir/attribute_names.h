@@ -16,6 +16,7 @@ inline constexpr const char* kInputSample = "_jitquant_inputs";
 
 // ---- in a probed model
 inline constexpr const char* kProbes = "_jitquant_probes";
+inline constexpr const char* kProbeHandles = "_jitquant_handles";
 
 // ---- in a converted model
 inline constexpr const char* kLayerNotes = "_jitquant_layers";

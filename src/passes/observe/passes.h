@@ -33,8 +33,8 @@ void removeInputSample(const Module& module, const GraphPtr& graph);
 using ChannelGains = std::map<size_t, at::Tensor>;
 
 // Keeps every op in float, and puts a copy beside each layer for lowering to quantize. Each run of a layer
-// appends to the attribute kProbes: its first id, the norm of its result, the error of the copy, and a tensor
-// whose gradient is that of its result.
+// appends to kProbes its first id, the norm of its result and the error of the copy, and to kProbeHandles a
+// tensor whose gradient is that of its result. So does int8 attention, under -1 - the id of its keys' layer.
 void insertProbes(Module& module, const std::vector<Layer>& layers, const std::vector<LayerChoice>& choices,
                   const ChannelGains& outputGains);
 
