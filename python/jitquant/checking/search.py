@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _C
+from ..fidelity import decibels
 from ..intake.input_sample import Example
 from ..progress import Show
 from ..torchscript import ScriptModule, wrap
@@ -22,6 +23,8 @@ from .target import MAX_CHANGED, Check, Target
 
 # A model below GOOD_DB spends up to SPARE_TIME of its time on precision, if that buys WORTHWHILE_DB.
 GOOD_DB, SPARE_TIME, WORTHWHILE_DB = 30, 0.1, 3
+# While it stays below, it may do so this many times over, at the same rate.
+MAX_ROUNDS = 3
 # The cheapest model that passes on a few samples is partly a lucky one, so a search aims a little higher.
 HEADROOM_DB = 1
 # Where a target is out of reach, a model may stay this far below the best.
@@ -108,7 +111,9 @@ class Search:
         powers = found.powers or scores(self._examples, self._wanted, self._wanted).powers
         classified = {name for name, share in found.changes.items() if share > MAX_CHANGED}
         effects = layer_effects(self.ladder.plan, self.ladder.choices(raised), examples, powers, classified)
-        noises = {i: x.own if x.on_outputs is None else x.on_outputs for i, x in effects.items()}
+        noises = {
+            i: x.own if x.on_outputs is None else x.on_outputs + x.of_attention for i, x in effects.items()
+        }
         return {i: noise if noise < MAX_NOISE else MAX_NOISE for i, noise in noises.items()}
 
     def _noises(self, raised: Raised, examples: list[Example]) -> dict[int, float]:
@@ -169,28 +174,39 @@ class Search:
             higher = self._cheapest(higher, floats, self._measured_noises(higher, self._examples), goal)
         return self._cheapest(raised, higher, noises, goal)
 
+    def _is_worthwhile(self, raised: Raised, proposed: Raised, gain_db: float) -> bool:
+        before, after = (self._costs.time(self.ladder.choices(x)) for x in (raised, proposed))
+        return gain_db >= WORTHWHILE_DB * max(math.log(after / before, 1 + SPARE_TIME), 1)
+
     def spending_spare_time(self, raised: Raised) -> Raised:
         before = self.trial(raised)
         if before.scores.sqnr_db is None or not -math.inf < before.scores.sqnr_db < GOOD_DB:
             return raised
-        time = self._costs.time(self.ladder.choices(raised))
+        time, best = self._costs.time(self.ladder.choices(raised)), raised
+        shares = [(1 + SPARE_TIME) ** rounds - 1 for rounds in range(1, MAX_ROUNDS + 1)]
         times = {
             group: added
             for group, added in self._added_times(raised, self.ladder.all_raised(raised, HIGHER)).items()
-            if added <= SPARE_TIME * time
+            if added <= shares[-1] * time
             and all(_may_spend_on(self.ladder.layers[i]) for i in self.ladder.groups[group])
         }
-        if not times:
-            return raised
-        noises = self._noises(raised, self._few)
-        taken = picking.within(self._offers(noises, times), sum(noises.values()), time, SPARE_TIME)
-        # Half the gain in the estimate earns a trial.
-        if sum(x.noise for x in taken) <= (1 - 10 ** (-WORTHWHILE_DB / 20)) * sum(noises.values()):
-            return raised
-        proposed = {**raised, **{x.group: HIGHER for x in taken}}
-        after = self.trial(proposed)
-        gain = (after.scores.sqnr_db or 0) - before.scores.sqnr_db
-        return proposed if gain >= WORTHWHILE_DB and after.margin >= min(before.margin, 0) else raised
+        noises = self._noises(raised, self._few) if times else {}
+        noise = sum(noises.values())
+        for share in shares:
+            taken = picking.within(self._offers(noises, times), noise, time, share)
+            proposed = {**raised, **{x.group: HIGHER for x in taken}}
+            estimate = decibels(noise, max(noise - sum(x.noise for x in taken), 0))
+            # An estimate that comes half way earns a trial.
+            if not taken or not self._is_worthwhile(raised, proposed, 2 * estimate):
+                continue
+            after = self.trial(proposed)
+            reached = after.scores.sqnr_db or 0
+            keeps_target = after.margin >= min(before.margin, 0)
+            if keeps_target and self._is_worthwhile(raised, proposed, reached - before.scores.sqnr_db):
+                best = proposed
+                if reached >= GOOD_DB:
+                    break
+        return best
 
     def result(self, raised: Raised, debug: bool = False) -> Any:
         """With the record of its check. It is lowered afresh, since a trial may have changed its state."""
