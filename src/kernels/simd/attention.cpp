@@ -16,14 +16,14 @@ constexpr int64_t kWidth = kFloatTileColumns;
 // do, as the rows of a merged projection fall on few cache sets.
 struct Layout {
   int64_t valueStride;
-  int64_t values, scores, end;  // offsets; the keys come first, as [panel][feature][kWidth]
+  int64_t values, scores, queries, end;  // offsets; the keys come first, as [panel][feature][kWidth]
 
   explicit Layout(const AttentionHead& head)
       : valueStride(roundUp(head.valueFeatures, kLanes)),
-
         values(roundUp(head.keys, kWidth) * head.keyFeatures),
         scores(values + head.keys * valueStride),
-        end(scores + kQueryBlock * scoreStride(head.keys)) {}
+        queries(scores + kQueryBlock * scoreStride(head.keys)),
+        end(queries + kQueryBlock * head.keyFeatures) {}
 };
 
 void packKeys(const AttentionHead& head, int64_t keys, float* packed) {
@@ -62,6 +62,52 @@ void multiply(StridedRows<const float> a, int64_t rows, StridedRows<const float>
   }
 }
 
+void pack(const AttentionHead& head, int64_t keys, float* scratch) {
+  const Layout layout(head);
+  packKeys(head, keys, scratch);
+  packValues(head, keys, {scratch + layout.values, layout.valueStride});
+}
+
+// Row r of `queries` is the head's query indices[r].
+void attendBlock(const AttentionHead& head, StridedRows<const float> queries, const int64_t* indices,
+                 int64_t rows, int64_t keys, float* scratch) {
+  const Layout layout(head);
+  const StridedRows<float> scores{scratch + layout.scores, scoreStride(head.keys)};
+  for (int64_t key = 0; key < keys; key += kWidth) {
+    multiply(queries, rows, {scratch + key * head.keyFeatures, kWidth}, head.keyFeatures, keys - key,
+             {scores.data + key, scores.stride});
+  }
+  // One pass over all rows at a time, so that the CPU can overlap their reductions.
+  float largest[kQueryBlock], normalizers[kQueryBlock];
+  for (int64_t r = 0; r < rows; ++r)
+    largest[r] = maxOfLanes(maskScores(head, indices[r], keys, head.scale, scores[r]));
+  for (int64_t r = 0; r < rows; ++r) {
+    float* weights = scores[r];
+    const F32 sums =
+        exponentiate(weights, keys, largest[r], [&](int64_t i, F32 v) { store(weights + i, v); });
+    normalizers[r] = 1 / atLeast(sumOfLanes(sums), 1.F);
+  }
+
+  for (int64_t feature = 0; feature < head.valueFeatures; feature += kWidth) {
+    const int64_t columns = atMost(head.valueFeatures - feature, kWidth);
+    alignas(64) float mixed[kQueryBlock * kWidth];
+    multiply({scores.data, scores.stride}, rows, {scratch + layout.values + feature, layout.valueStride},
+             keys, columns, {mixed, kWidth});
+    for (int64_t r = 0; r < rows; ++r) {
+      float* target = head.output[indices[r]] + feature;
+      forEachVector(columns, [&](int64_t i, int count) {
+        storeSome(target + i, load<F32>(mixed + r * kWidth + i) * normalizers[r], count);
+      });
+    }
+  }
+}
+
+int64_t endOfSights(const MaskSurvey& survey, const int32_t* queries, int64_t count) {
+  int32_t end = 0;
+  for (int64_t i = 0; i < count; ++i) end = atLeast(end, survey.sights[queries[i]].end);
+  return end;
+}
+
 }  // namespace
 
 template <>
@@ -71,41 +117,33 @@ int64_t attentionScratchFloats<kIsa>(const AttentionHead& head) {
 
 template <>
 void attend<kIsa>(const AttentionHead& head, int64_t queryBegin, int64_t queryEnd, float* scratch) {
-  const Layout layout(head);
-  const StridedRows<float> values{scratch + layout.values, layout.valueStride};
-  const StridedRows<float> scores{scratch + layout.scores, scoreStride(head.keys)};
-  packKeys(head, keysSeen(head, queryEnd), scratch);
-  packValues(head, keysSeen(head, queryEnd), values);
-
+  pack(head, keysSeen(head, queryEnd), scratch);
   for (int64_t first = queryBegin; first < queryEnd; first += kQueryBlock) {
-    const int64_t rows = atMost(queryEnd - first, kQueryBlock), keys = keysSeen(head, first + rows);
-    for (int64_t key = 0; key < keys; key += kWidth) {
-      multiply({head.query[first], head.query.stride}, rows, {scratch + key * head.keyFeatures, kWidth},
-               head.keyFeatures, keys - key, {scores.data + key, scores.stride});
-    }
-    // One pass over all rows at a time, so that the CPU can overlap their reductions.
-    float largest[kQueryBlock], normalizers[kQueryBlock];
-    for (int64_t r = 0; r < rows; ++r)
-      largest[r] = maxOfLanes(maskScores(head, first + r, keys, head.scale, scores[r]));
-    for (int64_t r = 0; r < rows; ++r) {
-      float* weights = scores[r];
-      const F32 sums =
-          exponentiate(weights, keys, largest[r], [&](int64_t i, F32 v) { store(weights + i, v); });
-      normalizers[r] = 1 / atLeast(sumOfLanes(sums), 1.F);
-    }
+    const int64_t rows = atMost(queryEnd - first, kQueryBlock);
+    int64_t indices[kQueryBlock];
+    for (int64_t r = 0; r < kQueryBlock; ++r) indices[r] = first + r;
+    attendBlock(head, {head.query[first], head.query.stride}, indices, rows, keysSeen(head, first + rows),
+                scratch);
+  }
+}
 
-    for (int64_t feature = 0; feature < head.valueFeatures; feature += kWidth) {
-      const int64_t columns = atMost(head.valueFeatures - feature, kWidth);
-      alignas(64) float mixed[kQueryBlock * kWidth];
-      multiply({scores.data, scores.stride}, rows, {values.data + feature, values.stride}, keys, columns,
-               {mixed, kWidth});
-      for (int64_t r = 0; r < rows; ++r) {
-        float* target = head.output[first + r] + feature;
-        forEachVector(columns, [&](int64_t i, int count) {
-          storeSome(target + i, load<F32>(mixed + r * kWidth + i) * normalizers[r], count);
-        });
-      }
+template <>
+void attendListed<kIsa>(const AttentionHead& head, const MaskSurvey& survey, const int32_t* queries,
+                        int64_t count, float* scratch) {
+  pack(head, endOfSights(survey, queries, count), scratch);
+  const StridedRows<float> gathered{scratch + Layout(head).queries, head.keyFeatures};
+  for (int64_t first = 0; first < count; first += kQueryBlock) {
+    const int64_t rows = atMost(count - first, kQueryBlock);
+    int64_t indices[kQueryBlock];
+    for (int64_t r = 0; r < rows; ++r) {
+      indices[r] = queries[first + r];
+      const float* source = head.query[indices[r]];
+      forEachVector(head.keyFeatures, [&](int64_t i, int lanes) {
+        storeSome(gathered[r] + i, loadSome(source + i, lanes), lanes);
+      });
     }
+    attendBlock(head, {gathered.data, gathered.stride}, indices, rows,
+                endOfSights(survey, queries + first, rows), scratch);
   }
 }
 

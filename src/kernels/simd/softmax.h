@@ -15,12 +15,18 @@ JITQUANT_INLINE int64_t keysSeen(const AttentionHead& head, int64_t queryEnd) {
   return head.causal ? atMost(head.keys, queryEnd) : head.keys;
 }
 
-// Scales and masks the scores, pads them to whole vectors with -inf, and gives each lane's largest.
-JITQUANT_INLINE F32 maskScores(const AttentionHead& head, int64_t query, int64_t keys, float scale,
-                               float* scores) {
-  const float* added = head.addedMask.data ? head.addedMask[query] : nullptr;
-  const uint8_t* keep = head.keepMask.data ? head.keepMask[query] : nullptr;
-  const int64_t visible = keysSeen(head, query + 1);
+// An added mask this low is meant to hide its key.
+inline constexpr float kHidingMask = -100;
+
+JITQUANT_INLINE bool sees(const AttentionHead& head, int64_t query, int64_t key) {
+  return key < keysSeen(head, query + 1) && (!head.keepMask.data || head.keepMask[query][key] != 0) &&
+         (!head.addedMask.data || head.addedMask[query][key] > kHidingMask);
+}
+
+// Scales and masks the first `visible` scores, pads them with -inf to whole vectors of `keys`, and gives each
+// lane's largest. Both masks are optional.
+JITQUANT_INLINE F32 maskScores(const float* added, const uint8_t* keep, int64_t visible, int64_t keys,
+                               float scale, float* scores) {
   F32 largest = splat(-kInfinity);
   forEachVector(visible, [&](int64_t i, int count) {
     F32 score = load<F32>(scores + i) * scale;
@@ -32,6 +38,13 @@ JITQUANT_INLINE F32 maskScores(const AttentionHead& head, int64_t query, int64_t
   });
   for (int64_t i = roundUp(visible, kLanes); i < keys; i += kLanes) store(scores + i, splat(-kInfinity));
   return largest;
+}
+
+JITQUANT_INLINE F32 maskScores(const AttentionHead& head, int64_t query, int64_t keys, float scale,
+                               float* scores) {
+  return maskScores(head.addedMask.data ? head.addedMask[query] : nullptr,
+                    head.keepMask.data ? head.keepMask[query] : nullptr,
+                    atMost(keys, keysSeen(head, query + 1)), keys, scale, scores);
 }
 
 // Calls consume(offset, weights) with the unnormalized softmax, and gives each lane's sum. Their

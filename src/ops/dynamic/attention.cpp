@@ -5,6 +5,8 @@
 #include <torch/library.h>
 
 #include <cmath>
+#include <tuple>
+#include <utility>
 
 #include "ops/runtime/active_isa.h"
 #include "ops/runtime/float_rows.h"
@@ -30,12 +32,10 @@ bool kernelApplies(const at::Tensor& query, const at::Tensor& key, const at::Ten
          at::is_expandable_to(mask->sizes(), scores);
 }
 
-// Quantizing a token costs more than int8 saves on it, unless it meets enough others. Among very many
-// keys, weights that are too small even for 16 bits could add up.
+// The kernel then decides for each query.
 bool int8Pays(int64_t queries, int64_t keys, int64_t features) {
-  constexpr int64_t kFewestTokens = 48, kMostKeys = 4096;
-  return std::min(queries, keys) >= kFewestTokens && keys <= kMostKeys &&
-         features <= kernels::kLargestInt8Attention;
+  return std::min(queries, keys) >= kernels::kFewestInt8Tokens && std::max(queries, keys) <= INT32_MAX &&
+         features <= kernels::kMostInt8Features;
 }
 
 // aten's fused kernel lays its output out like the query. Its general path gives a contiguous one.
@@ -108,12 +108,13 @@ void AttentionPlan::run(const Operands& operands, void* output, Part part) const
   const auto& [q, k, v, added, keep, scale] = operands;
   const Heads out(output, output_.sizes, output_.strides);
   const kernels::Isa isa = activeIsa();
-  const auto attend =
-      int8_ ? JITQUANT_DISPATCH(isa, kernels::attendInt8) : JITQUANT_DISPATCH(isa, kernels::attend);
   const auto scratchFloats = int8_ ? JITQUANT_DISPATCH(isa, kernels::attentionInt8ScratchFloats)
                                    : JITQUANT_DISPATCH(isa, kernels::attentionScratchFloats);
   const int64_t blocks = kernels::divideUp(queries_, kernels::kQueryBlock);
   const auto [begin, end] = part.rows;
+  const Scratch<kernels::Sight> sights(int8_ ? queries_ : 0);
+  kernels::MaskSurvey survey{{}, sights.data()};
+  std::tuple<const float*, const uint8_t*, int64_t, int64_t> surveyed{};
   for (int64_t index = begin / blocks; index * blocks < end; ++index) {
     const int64_t b = index / heads_, h = index % heads_;
     const int64_t next = std::min(index + 1, batches_ * heads_ - 1);
@@ -126,6 +127,7 @@ void AttentionPlan::run(const Operands& operands, void* output, Part part) const
                                       .output = out.rows<float>(b, h),
                                       .addedMask = added.rows<const float>(b, h),
                                       .keepMask = keep.rows<const uint8_t>(b, h),
+                                      .queries = queries_,
                                       .keys = keys_,
                                       .keyFeatures = keyFeatures_,
                                       .valueFeatures = output_.sizes.back(),
@@ -135,7 +137,14 @@ void AttentionPlan::run(const Operands& operands, void* output, Part part) const
     const Scratch<float> scratch(scratchFloats(head));
     const int64_t first = std::max<int64_t>(begin - index * blocks, 0) * kernels::kQueryBlock;
     const int64_t last = std::min((end - index * blocks) * kernels::kQueryBlock, queries_);
-    attend(head, first, last, scratch.data());
+    if (!int8_) {
+      JITQUANT_DISPATCH(isa, kernels::attend)(head, first, last, scratch.data());
+      continue;
+    }
+    const std::tuple masks(head.addedMask.data, head.keepMask.data, first, last);
+    if (std::exchange(surveyed, masks) != masks)
+      JITQUANT_DISPATCH(isa, kernels::surveyMasks)(head, first, last, survey);
+    JITQUANT_DISPATCH(isa, kernels::attendInt8)(head, survey, first, last, scratch.data());
   }
 }
 

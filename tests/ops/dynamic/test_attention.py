@@ -68,7 +68,7 @@ def test_long_causal_sequences_do_not_depend_on_threads():
     assert_same_for_any_thread_count(lambda: ops.attention(*inputs, None, True, allow_int8=True))
 
 
-@given(st.integers(64, 150), st.integers(64, 150), st.sampled_from([7, 32, 64, 80]), st.booleans())
+@given(st.integers(100, 150), st.integers(100, 150), st.sampled_from([7, 32, 64, 80]), st.booleans())
 def test_int8_is_close_and_ignores_hidden_keys(queries, keys, features, causal):
     query, (key, value) = torch.randn(2, 2, queries, features), torch.randn(2, 2, 2, keys, features)
     mask = (torch.rand(keys) < 0.7).expand(queries, keys)
@@ -81,13 +81,13 @@ def test_int8_is_close_and_ignores_hidden_keys(queries, keys, features, causal):
 
 def test_int8_gives_way_to_float_where_scores_are_too_large():
     query, key, value = torch.randn(3, 1, 2, 400, 64)
-    key[..., 0] += 300
+    key *= 30
     assert_near(ops.attention(query, key, value, allow_int8=True), ops.attention(query, key, value))
 
 
 def test_only_the_queries_with_large_scores_give_way_to_float():
     query, key, value = torch.randn(3, 1, 1, 192, 64)
-    large = torch.arange(192) // 24 % 4 % 3 == 0
+    large = torch.rand(192) < 0.4
     query[..., large, :] *= 50
     actual, expected = ops.attention(query, key, value, allow_int8=True), ops.attention(query, key, value)
     assert_near(actual[..., large, :], expected[..., large, :])
