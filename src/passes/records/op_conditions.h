@@ -84,6 +84,49 @@ inline bool joinsWrittenList(Node* node) {
 
 inline bool isNearest(Node* node) { return textArgument(node, "mode") == "nearest"; }
 
+// The scale factors that an upsampling op is given, if they are constants.
+inline std::optional<std::vector<double>> constantFactors(Node* node) {
+  std::vector<double> factors;
+  for (const char* name : {"scale_factor", "scale_factors", "scales_d", "scales_h", "scales_w"}) {
+    if (!hasArgument(node, name) || isOmitted(node, name)) continue;
+    Value* given = argument(node, name);
+    std::vector<Value*> parts{given};
+    if (given->node()->kind() == prim::ListConstruct) parts = given->node()->inputs().vec();
+    // F.interpolate repeats a single factor in a loop.
+    for (const Use& use : c10::filter(given->uses(), writesTo)) {
+      if (use.user->kind() != aten::append) return std::nullopt;
+      parts.push_back(use.user->input(1));
+    }
+    for (const Value* part : parts) {
+      const IValue constant = torch::jit::toIValue(part).value_or(IValue());
+      if (!constant.isDouble() && !constant.isDoubleList()) return std::nullopt;
+      for (const double factor :
+           constant.isDouble() ? std::vector{constant.toDouble()} : constant.toDoubleVector())
+        factors.push_back(factor);
+    }
+  }
+  return factors;
+}
+
+// aten chooses between two kernels of nearest upsampling by the layout. One of them ignores the factor if the
+// output is as large as the input or twice so, as it is for a factor just above 1 or 2.
+inline bool picksAlikeInAnyLayout(Node* node) {
+  const auto factors = constantFactors(node);
+  return factors && std::ranges::none_of(*factors, [](double factor) {
+           return (factor > 1 && factor < 1.5) || (factor > 2 && factor < 2.5);
+         });
+}
+
+inline bool isNearestInAnyLayout(Node* node) { return isNearest(node) && picksAlikeInAnyLayout(node); }
+
+// In the mode nearest-exact they may round otherwise where a pixel's centre falls between two, as it never
+// does for a whole factor.
+inline bool hasWholeFactors(Node* node) {
+  const auto factors = constantFactors(node);
+  return factors && factors->size() >= (takesFactorList(node) ? 1 : 2) &&
+         std::ranges::all_of(*factors, [](double factor) { return factor == std::floor(factor); });
+}
+
 enum class PadMode : uint8_t { Constant, Zeros, Border, Circular };
 
 template <PadMode kMode>
