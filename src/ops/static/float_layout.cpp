@@ -86,10 +86,28 @@ Order significantOrder(const at::Tensor& x, at::IntArrayRef order) {
   return dims;
 }
 
-// Of the result of an elementwise op: the first operand decides wherever it can.
+// Of the result of an elementwise op. As aten does, this sorts the dimensions by insertion from the innermost
+// on, and asks the second operand only about a pair that the first cannot order. A dimension that the first
+// leaves out may have a size of 1 in both, so it does not stop another from moving past it.
 Order mergeOrders(at::IntArrayRef first, at::IntArrayRef second) {
-  Order full = completed(second, std::max(rankOf(first), rankOf(second)));
-  impose(first, full);
+  const int64_t rank = std::max(rankOf(first), rankOf(second));
+  const Order others = completed(second, rank);
+  Order full = completed({}, rank);
+  for (int64_t start = rank - 2; start >= 0; --start) {
+    for (int64_t moving = start, inner = start + 1; inner < rank; ++inner) {
+      const auto placeOf = [&](at::IntArrayRef order, int64_t i) {
+        return std::find(order.begin(), order.end(), full[i]);
+      };
+      const bool firstDecides = placeOf(first, moving) != first.end() && placeOf(first, inner) != first.end();
+      const at::IntArrayRef judge = firstDecides ? first : at::IntArrayRef(others);
+      if (placeOf(judge, inner) < placeOf(judge, moving)) {
+        std::swap(full[moving], full[inner]);
+        moving = inner;
+      } else if (firstDecides) {
+        break;
+      }
+    }
+  }
   return full;
 }
 
