@@ -69,10 +69,8 @@ class XnnpackTarget(Target):
         """ExecuTorch has no such kernel, so a matrix says which rows each bag has."""
         aten, starts = self.aten, bags.offsets
         count = aten.size(bags.rows, 0)
-        ends = aten.slice(
-            starts if bags.include_last_offset else aten.constant_pad_nd(starts, [0, 1], count), 0, 1
-        )
-        starts = aten.slice(starts, 0, 0, aten.size(ends, 0))
+        starts = aten.slice(starts, 0, 0, -1) if bags.include_last_offset else starts
+        ends = aten.slice(aten.constant_pad_nd(starts, [0, 1], count), 0, 1)
         places = aten.arange(count)
         has = aten.logical_and(
             aten.ge(places, aten.unsqueeze(starts, 1)), aten.lt(places, aten.unsqueeze(ends, 1))
@@ -83,6 +81,9 @@ class XnnpackTarget(Target):
         if bags.mode == MAX:
             greatest = aten.amax(aten.where(aten.unsqueeze(has, 2), bags.rows, -math.inf), [1])
             return aten.masked_fill(greatest, aten.eq(sizes, 0), 0)
+        if bags.include_last_offset and bags.skipped is None:
+            # Only then does torch stop at a short last offset, though a mean still counts the rest.
+            shares = aten.mul(shares, aten.lt(places, aten.slice(bags.offsets, 0, -1)))
         shares = shares if bags.factors is None else aten.mul(shares, aten.flatten(bags.factors))
         return aten.mm(aten.div(shares, aten.clamp(sizes, 1)) if bags.mode == MEAN else shares, bags.rows)
 

@@ -12,9 +12,11 @@ constexpr const char* kBagSource = R"(
 def by_place(indices, padding: Optional[int], rows: int):
     count = indices.numel()
     places = torch.arange(count, dtype=indices.dtype).view(indices.size())
+    skipped: Optional[int] = None
     if padding is not None:
         places = places.masked_fill(indices == padding % rows, count)
-    return torch.constant_pad_nd(indices.flatten(), [0, 1]), places, count
+        skipped = count
+    return torch.constant_pad_nd(indices.flatten(), [0, 1]), places, skipped
 )";
 
 Value* insertRowsOfLinear(Node* lookup, Value* packed, Value* indices) {
