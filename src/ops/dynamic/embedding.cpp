@@ -32,18 +32,17 @@ class Integers {
   at::Tensor tensor_;
 };
 
-Integers checkedIndices(const at::Tensor& source, int64_t rows) {
-  Integers indices(source, "indices");
-  for (const int64_t index : indices.values)
+void checkIndices(c10::IntArrayRef indices, int64_t rows) {
+  for (const int64_t index : indices)
     TORCH_CHECK_INDEX(index >= 0 && index < rows, "jitquant::embedding: index ", index,
                       " is out of range for an embedding of ", rows, " rows");
-  return indices;
 }
 
 // `readRow(index, output)` writes one row of the table.
 at::Tensor lookUp(const at::Tensor& source, int64_t rows, int64_t features,
                   c10::function_ref<void(int64_t, float*)> readRow) {
-  const Integers indices = checkedIndices(source, rows);
+  const Integers indices(source, "indices");
+  checkIndices(indices.values, rows);
   return execute(LookupPlan(source.sizes(), features), {indices.values.data(), readRow});
 }
 
@@ -99,10 +98,15 @@ at::Tensor embeddingBag(const Table& table, const at::Tensor& source, const at::
                     " rows");
   TORCH_CHECK_VALUE(source.dim() == 1 || source.dim() == 2,
                     "jitquant::embedding_bag: indices must have one or two dimensions");
-  const Integers indices = checkedIndices(source, rows);
+  const Integers indices(source, "indices");
   const FeatureVector weights("embedding_bag", "per_sample_weights",
                               sampleWeights ? sampleWeights->flatten() : sampleWeights, indices.size());
-  const std::vector<int64_t> bounds = bagBounds(offsets, indices.size(), includeLast);
+  std::vector<int64_t> bounds = bagBounds(offsets, indices.size(), includeLast);
+  // Only aten's fast kernel stops at a last offset that is short of the end.
+  const bool hasStridedWeights = sampleWeights && sampleWeights->flatten().stride(0) != 1;
+  if (bounds.size() > 1 && (reduction == BagPlan::Mode::max || padding || hasStridedWeights))
+    bounds.back() = indices.size();
+  checkIndices(indices.values.slice(0, bounds.back()), rows);
   const int64_t bags = std::ssize(bounds) - 1, skipped = padding ? (*padding + rows) % rows : -1;
   return execute(BagPlan(*table, bags, indices.size(), reduction, skipped),
                  {indices.values.data(), bounds.data(), weights.data()});
@@ -131,6 +135,7 @@ void LookupPlan::run(const Operands& operands, void* output, Part part) const {
 BagPlan::BagPlan(const PackedEmbedding& table, int64_t bags, int64_t indices, Mode mode, int64_t skipped)
     : Plan(TensorSpec::contiguous({bags, table.features()}, at::kFloat)),
       table_(&table),
+      indices_(indices),
       mode_(mode),
       skipped_(skipped) {
   work_ = rowWork(bags, table.features() * (1 + indices / (bags + 1)));
@@ -156,8 +161,10 @@ void BagPlan::reduce(const Operands& operands, int64_t bag, float* target) const
     merge(row, merged++ == 0 ? RowMerge::assign : laterRows, target);
   }
   if (merged == 0) std::fill_n(target, features, 0.F);
-  if (mode_ != Mode::mean || merged < 2) return;
-  const float share = 1.F / static_cast<float>(merged);
+  // As in aten, the last bag's mean counts the indices after it too.
+  const int64_t size = bag + 1 == output_.sizes[0] ? merged + indices_ - end : merged;
+  if (mode_ != Mode::mean || size < 2) return;
+  const float share = 1.F / static_cast<float>(size);
   for (int64_t i = 0; i < features; ++i) target[i] *= share;
 }
 

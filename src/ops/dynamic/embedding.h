@@ -43,6 +43,7 @@ class BagPlan : public Plan {
   void reduce(const Operands& operands, int64_t bag, float* target) const;
 
   const PackedEmbedding* table_;
+  int64_t indices_;
   Mode mode_;
   int64_t skipped_;
 };
