@@ -151,8 +151,8 @@ TEST(Lower, GivesASumOfALinearLayerAndAConvolutionTheStridesOfFloat) {
     expectFusedSumLikeFloat("square", "y + self.conv(x)", format);
     expectFusedSumLikeFloat("square", "self.conv(x) + y", format);
     expectFusedSumLikeFloat("one", "self.conv(x) + y", format);
+    expectFusedSumLikeFloat("one", "y + self.conv(x)", format);
   }
-  expectFusedSumLikeFloat("one", "y + self.conv(x)", at::MemoryFormat::Contiguous);
 }
 
 // The final ops, with every layer in dynamic int8 and every table in 8 bits.
@@ -181,7 +181,8 @@ TEST(FuseConvBn, LeavesOneConvolutionThatRemembersItsPath) {
   Module model = moduleWith({{"mean", {4}}});
   model.register_module("stem", convModel("return self.conv(x)"));
   model.define(
-      forwardWith("return torch.batch_norm(self.stem.forward(x), None, None, self.mean, self.mean.exp(), "
+      forwardWith("y = self.stem.forward(x)\nassert y.dim() == 4\n"
+                  "return torch.batch_norm(y, None, None, self.mean, self.mean.exp(), "
                   "False, 0.1, 1e-3, False)"));
   const Module fused = fuseConvBn(model);
   const at::Tensor x = images();

@@ -28,6 +28,19 @@ std::optional<at::Tensor> StoredValues::tensor(Value* value) {
   return result->toTensor();
 }
 
+bool StoredValues::isNone(Value* value) {
+  if (value->mustBeNone()) return true;
+  const auto attribute = findAttribute(module_, value->node());
+  if (!attribute || !attribute->value().isNone()) return false;
+  if (!assignedNames_) {
+    assignedNames_.emplace();
+    for (const Node* node : allNodes(module_)) {
+      if (node->kind() == prim::SetAttr) assignedNames_->insert(node->s(c10::attr::name));
+    }
+  }
+  return !assignedNames_->contains(attribute->name);
+}
+
 std::optional<IValue> StoredValues::evaluate(Value* value) {
   if (!stored_.contains(value)) return std::nullopt;
   if (const auto known = evaluated_.find(value); known != evaluated_.end()) return known->second;

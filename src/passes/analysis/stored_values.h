@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -16,6 +17,8 @@ class StoredValues {
 
   bool contains(const Value* value) const { return stored_.contains(value); }
   std::optional<at::Tensor> tensor(Value* value);
+  // Also true of an optional attribute that holds None, if no method assigns one of its name.
+  bool isNone(Value* value);
 
  private:
   bool isStored(Node* node) const;
@@ -24,6 +27,7 @@ class StoredValues {
   Module module_;
   std::unordered_set<const Value*> stored_;
   std::unordered_map<const Value*, IValue> evaluated_;
+  std::optional<std::set<std::string>> assignedNames_;
 };
 
 }  // namespace jitquant::passes

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/analysis/batches.h"
 #include "passes/analysis/stored_values.h"
 #include "passes/canonicalize/passes.h"
 #include "passes/records/op_table.h"
@@ -16,7 +17,7 @@ void rewriteGeneralForm(Node* node, int64_t spatialDims) {
   Arguments arguments;
   arguments.take(node, {"input", "weight", "bias", "stride", "padding", "dilation", "groups"});
   if (*transposed != 0) arguments.take(node, {"output_padding"});
-  replaceWithCall(node, convolutionRecord(spatialDims, *transposed != 0).op, arguments);
+  replaceWithCall(node, convolutionRecord(spatialDims, *transposed != 0).op, arguments)->i_(batchedKey(), 1);
 }
 
 // "same" pads one more after than before where the total is odd, which takes an op of its own.

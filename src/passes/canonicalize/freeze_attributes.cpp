@@ -111,6 +111,7 @@ Module keepOnly(const Submodule& part, const Paths& kept) {
 Module freezeAttributes(const Module& module, const std::vector<std::string>& preserved) {
   Paths kept = preservedPaths(module, preserved);
   Paths live = kept;
+  for (const GraphPtr& graph : graphsOf(module)) declareAliases(graph);
   for (const Attribute& attribute : mutableAttributes(module)) live.insert(attribute.path());
   const Paths escaping = escapingModules(module);
   kept.insert(escaping.begin(), escaping.end());

@@ -21,6 +21,9 @@ void foldTrainingFlags(const Module& module, const GraphPtr& graph);
 // The same for one node. Returns whether it was such a read, and so is gone.
 bool foldTrainingFlag(const Module& module, Node* node);
 
+// Shows alias analysis the ops that may return their operand without saying so. Part of simplify.
+void declareAliases(const GraphPtr& graph);
+
 // Folds constants and decided branches, once.
 void foldConstants(const GraphPtr& graph);
 
@@ -44,9 +47,19 @@ void functionalize(const Module& module, const GraphPtr& graph);
 // rank, which would count as another user of the convolution.
 void hoistRankQueries(const GraphPtr& graph);
 
+// torch's peepholes take the result of any convolution for a batch, and decide the checks of its rank so.
+// This marks the convolutions whose checks do demand a batch. Before a batch norm, it hoists the others'
+// checks out of their reach. Part of simplify.
+void protectRankChecks(const GraphPtr& graph);
+
 // Moves a batch norm into the weight and bias of the convolution before it. They are computed in
-// the graph, so the parameters stay live until freezing.
+// the graph, so the parameters stay live until freezing. After a convolution without a batch, a norm runs
+// along another dimension than the channels. Unless that is ruled out, a branch then corrects the result.
 void foldBatchNorm(const Module& module, const GraphPtr& graph);
+
+// Makes an error of each such branch that calibration never took, since it keeps the convolution from
+// writing uint8. It reads the annotated ranges.
+void requireCalibratedBatches(const GraphPtr& graph);
 
 // Decides `a is b` where both are provably one tensor. Part of simplify.
 void foldIdentityTests(const GraphPtr& graph);

@@ -13,8 +13,7 @@
 namespace jitquant::passes {
 namespace {
 
-// Idle dropout returns its input itself, though its schema promises a new tensor. It must go before any alias
-// analysis, which would take a write to its result for dead code.
+// Idle dropout returns its input itself.
 void removeIdleDropout(const GraphPtr& graph) {
   for (Node* node : allNodes(graph)) {
     if (!traitsOf(node).isDropout || node->outputs().size() != 1) continue;
@@ -48,6 +47,8 @@ void foldConstants(const GraphPtr& graph) {
 // Each round can decide branches that hide more constants. The peepholes analyze aliases four times, so they
 // wait until nothing else is left to do.
 void simplify(const GraphPtr& graph) {
+  removeIdleDropout(graph);
+  declareAliases(graph);
   const auto fold = [&] {
     removeIdleDropout(graph);
     torch::jit::LowerSimpleTuples(graph->block());
@@ -55,7 +56,10 @@ void simplify(const GraphPtr& graph) {
     removeUnusedOps(graph);
     foldConstants(graph);
   };
-  const auto applyPeepholes = [&] { torch::jit::PeepholeOptimize(graph, /*disable_shape_peepholes=*/true); };
+  const auto applyPeepholes = [&] {
+    protectRankChecks(graph);
+    torch::jit::PeepholeOptimize(graph, /*disable_shape_peepholes=*/true);
+  };
   while (removesOps(graph, fold) || removesOps(graph, applyPeepholes)) {
   }
   torch::jit::EliminateDeadCode(graph);

@@ -39,6 +39,20 @@ std::unordered_map<Symbol, OpTraits> traitsByOp() {
        {aten::cat, aten::scaled_dot_product_attention, prim::ListConstruct, prim::ListUnpack});
   mark(&OpTraits::permutes, {aten::permute, aten::transpose});
 
+  const auto aliases = [&](size_t input, std::initializer_list<const char*> names) {
+    for (const char* name : names) table[Symbol::aten(name)].hiddenAlias = input;
+  };
+  // Conversions
+  aliases(0, {"_cast_Byte", "_cast_Char", "_cast_Double", "_cast_Float", "_cast_Half", "_cast_Int",
+              "_cast_Long", "_cast_Short", "_saturate_weight_to_fp16", "_to_cpu", "conj_physical", "data",
+              "dequantize", "lift", "to_dense", "type_as"});
+  // Shapes and pieces
+  aliases(0, {"_reshape_from_tensor", "_unsafe_view", "atleast_1d", "atleast_2d", "atleast_3d",
+              "broadcast_tensors", "cartesian_prod", "flatten_dense_tensors", "meshgrid", "sum_to_size",
+              "unflatten_dense_tensors", "unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes"});
+  aliases(0, {"alpha_dropout", "dropout", "feature_alpha_dropout", "feature_dropout"});
+  aliases(1, {"einsum", "set", "set_"});
+
   mark(&OpTraits::givesFloat32,
        {jq::conv1d, jq::conv2d, jq::conv3d, jq::dequantize, jq::embedding, jq::embedding_fp16,
         jq::embedding_tied, jq::linear, jq::linear_fp16, jq::linear_rows});

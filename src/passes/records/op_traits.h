@@ -30,6 +30,8 @@ struct OpTraits {
   bool passesStridesOn = false;
   // It only changes the order of a tensor's dimensions.
   bool permutes = false;
+  // The input whose memory its result may share, though its schema does not say so.
+  std::optional<size_t> hiddenAlias = std::nullopt;
 
   // ---- of jitquant's operators
   // Its result is float32, unless it is a static layer that is given a scale.

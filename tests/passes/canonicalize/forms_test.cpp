@@ -132,7 +132,7 @@ void hoistAndFold(const Module& model, const GraphPtr& graph) {
 }
 
 bool keepsBatchNorm(const std::string& body) {
-  return convOpsAfter(hoistAndFold, body).find("batch_norm") != std::string::npos;
+  return convOpsAfter(hoistAndFold, "  assert x.dim() == 4\n" + body).find("batch_norm") != std::string::npos;
 }
 
 TEST(FoldBatchNorm, FoldsWithAndWithoutBiasAndAffine) {
