@@ -66,8 +66,9 @@ def reloaded(model):
 
 
 def ops(model, method="forward"):
-    """Qualified names of the operators in a method, in order."""
-    return re.findall(r"= ((?:aten|jitquant)::\w+)", str(getattr(model, method).inlined_graph))
+    """Qualified names of the operators in a method, in order, but for refuse_gradients."""
+    names = re.findall(r"= ((?:aten|jitquant)::\w+)", str(getattr(model, method).inlined_graph))
+    return [name for name in names if name != "jitquant::refuse_gradients"]
 
 
 def schemes(model):

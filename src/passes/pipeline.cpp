@@ -106,6 +106,7 @@ void lowerGraph(const GraphPtr& graph, bool isTrained, bool debug) {
     fuseFeedForward(graph);
     fuseHeadViews(graph);
   }
+  refuseGradients(graph);
   finalize(graph);
 }
 
@@ -170,6 +171,7 @@ Plan analyze(const Module& prepared, const RangeReader& readRange, const Analysi
   if (!isTrained && options.mergesLayers) mergeSiblingLayers(module, observed);
   const Module observers = copy.attr(kObservers).toModule();
   const Ranges ranges = annotateRanges(module, observers, readRange);
+  for (const GraphPtr& graph : graphsOf(module)) requireCalibratedBatches(graph);
   Plan plan{module, listLayers(module, observers, observed, ranges), isTrained};
   if (isTrained) {
     for (const GraphPtr& graph : graphsOf(module)) clampToTrainedLevels(graph, ranges);

@@ -112,6 +112,11 @@ def _attention(
     return t.aten.scaled_dot_product_attention(query, key, value, mask, 0.0, is_causal, scale=scale)
 
 
+@rule("refuse_gradients")
+def _refuse_gradients(t: Target, op: str, value: Value, sources: Value) -> Value:
+    return value
+
+
 @rule("split_heads")
 def _split_heads(t: Target, op: str, x: Value, shape: Value, start: int, end: Any) -> Value:
     return t.aten.transpose(t.aten.reshape(t.aten.slice(x, -1, start, end), shape), 1, 2)

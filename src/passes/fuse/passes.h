@@ -31,6 +31,10 @@ void fuseFeedForward(const GraphPtr& graph);
 // Makes one op of each chain of views that cuts an operand of attention into heads, or joins its result.
 void fuseHeadViews(const GraphPtr& graph);
 
+// Makes backward raise for whatever is computed by jitquant's operators and then returned or stored.
+// Otherwise it would follow only the float paths around them.
+void refuseGradients(const GraphPtr& graph);
+
 // Drops annotations and dead code.
 void finalize(const GraphPtr& graph);
 

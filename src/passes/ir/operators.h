@@ -99,6 +99,9 @@ JITQUANT_OPERATOR(common_order);
 JITQUANT_OPERATOR(merge_orders);
 JITQUANT_OPERATOR(restore_layout);
 
+// Autograd
+JITQUANT_OPERATOR(refuse_gradients);
+
 // A barrier for torch's interpreter
 JITQUANT_OPERATOR(sequence_point);
 

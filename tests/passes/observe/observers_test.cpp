@@ -35,6 +35,7 @@ TEST(InsertObservers, SkipsValuesInsideAPatternThatSpansModules) {
   EXPECT_EQ(observedAfter("  return torch.linear(self.act.forward(torch.linear(x, self.m)), self.m)"),
             "input relu");
   EXPECT_EQ(observedAfter(R"(
+  assert x.dim() == 4
   y = torch.batch_norm(self.conv.forward(x), None, None, self.stat, self.stat.abs(), False, 0.1, 1e-3, False)
   return self.conv.forward(self.act.forward(y)))"),
             "input relu");

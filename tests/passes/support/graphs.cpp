@@ -61,7 +61,7 @@ at::Tensor run(const Module& module, const at::Tensor& x) {
 std::string ops(const GraphPtr& graph) {
   std::string names;
   for (const Node* node : allNodes(graph)) {
-    if (node->kind().is_prim()) continue;
+    if (node->kind().is_prim() || node->kind() == jq::refuse_gradients) continue;
     if (!names.empty()) names += " ";
     names += node->kind().is_aten() ? node->kind().toUnqualString() : node->kind().toQualString();
   }

@@ -35,7 +35,8 @@ inline GraphPtr forwardOf(const Module& module) { return module.get_method("forw
 at::Tensor run(const GraphPtr& graph, std::vector<IValue> inputs);
 at::Tensor run(const Module& module, const at::Tensor& x);
 
-// The operators of a graph in order, without prim:: nodes: "conv2d relu jitquant::quantize".
+// The operators of a graph in order, without prim:: nodes and refuse_gradients:
+// "conv2d relu jitquant::quantize".
 std::string ops(const GraphPtr& graph);
 // The same with "Q" for the namespace, and without the ops that only restore weights or track orders.
 std::string mainOps(const GraphPtr& graph);
