@@ -83,3 +83,23 @@ def test_a_random_models_gradient_is_right_or_refused(seed, tmp_path):
         assert "converted model has no gradients" in str(error)
     else:
         assert sqnr_db(want, got) > 60 or is_miscompiled(model, calls)
+
+
+@pytest.mark.parametrize(
+    ("factor", "offset"), [(10, 0), (0.02, 0), (1, 5)], ids=["louder", "quieter", "offset"]
+)
+@pytest.mark.parametrize("seed", range(1, COUNT, 4))
+def test_a_random_model_takes_inputs_of_other_ranges(seed, factor, offset, tmp_path):
+    model, calls = random_case(seed, tmp_path)
+    changed = [(factor * x + offset, *others) for x, *others in calls]
+
+    def check(calibration, min_db):
+        original, converted = copy.deepcopy(model), converted_copy(model, calibration, DEFAULT)
+        for call in changed:
+            assert_same_behaviour(original, converted, *call, min_db=min_db)
+
+    try:
+        check(changed, 20)
+    except LowSqnr:
+        pytest.skip("int8 does not serve this model on these inputs, even if it is calibrated on them")
+    check(calls, 17)
