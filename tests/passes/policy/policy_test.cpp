@@ -48,11 +48,11 @@ TEST(CheckChoices, AllowsEachLayerItsFormats) {
 
 TEST(CheckChoices, RefusesAnotherShapeAndAnotherRoundingThanTrainingHad) {
   Layer layer = layerOfKind(LayerKind::Linear, {4, 6});
-  const DynamicInt8 matching{{layer.weight}};
+  const DynamicInt8 matching{{layer.weight, {}, {}, {}}};
   layer.input = kFixedParams;
   EXPECT_NO_THROW(checkChoices({layer}, {{matching}}));
   EXPECT_TRUE(
-      fails("does not match its shape", [&] { checkChoices({layer}, {{DynamicInt8{{layer.weight.t()}}}}); }));
+      fails("does not match its shape", [&] { checkChoices({layer}, {{DynamicInt8{{layer.weight.t(), {}, {}, {}}}}}); }));
   EXPECT_TRUE(
       fails("trained with a static scale", [&] { checkChoices({layer}, {{matching}}, /*isTrained=*/true); }));
 }
@@ -60,6 +60,9 @@ TEST(CheckChoices, RefusesAnotherShapeAndAnotherRoundingThanTrainingHad) {
 TEST(ReasonForFloat, GivesTheFirstThatHolds) {
   Layer conv = layerOfKind(LayerKind::Convolution, {4, 4, 3, 3});
   EXPECT_EQ(reasonForFloat(layerOfKind(LayerKind::Linear, {4, 4}), "no range"), std::nullopt);
+  EXPECT_EQ(reasonForFloat(conv, "no range"), std::nullopt);
+  EXPECT_EQ(reasonForFloat(conv, "no range", /*isTrained=*/true), "no range");
+  conv.settings.activations = Activations::Static;
   EXPECT_EQ(reasonForFloat(conv, "no range"), "no range");
   conv.input = kFixedParams;
   EXPECT_EQ(reasonForFloat(conv, ""), std::nullopt);
