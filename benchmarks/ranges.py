@@ -35,14 +35,23 @@ def main() -> None:
     parser.add_argument("--batches", type=int, help="test on only so many batches of 8")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    print("Each cell has the SQNR, the speed relative to float, and the share of samples on the slower path.\n")
+    print(
+        "Each cell has the SQNR, the speed relative to float, and the share of samples on the slower path.\n"
+    )
     print("| model |", " | ".join(f"inputs times {x}" for x in FACTORS), "| no calibration |")
     for name in options.workloads:
         work = WORKLOADS[name](Data(options.images, None))
         model, test = torch.jit.freeze(work.scripted()), [x for (x,) in work.test[: options.batches]]
         calibrated = jitquant.quantize(work.model, work.calibration)
         cells = [cell(model, calibrated, [factor * x for x in test]) for factor in FACTORS]
-        print(f"| {name} |", " | ".join(cells), "|", cell(model, jitquant.quantize(work.model), test), "|", flush=True)
+        print(
+            f"| {name} |",
+            " | ".join(cells),
+            "|",
+            cell(model, jitquant.quantize(work.model), test),
+            "|",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

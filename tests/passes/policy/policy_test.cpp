@@ -51,8 +51,8 @@ TEST(CheckChoices, RefusesAnotherShapeAndAnotherRoundingThanTrainingHad) {
   const DynamicInt8 matching{{layer.weight, {}, {}, {}}};
   layer.input = kFixedParams;
   EXPECT_NO_THROW(checkChoices({layer}, {{matching}}));
-  EXPECT_TRUE(
-      fails("does not match its shape", [&] { checkChoices({layer}, {{DynamicInt8{{layer.weight.t(), {}, {}, {}}}}}); }));
+  EXPECT_TRUE(fails("does not match its shape",
+                    [&] { checkChoices({layer}, {{DynamicInt8{{layer.weight.t(), {}, {}, {}}}}}); }));
   EXPECT_TRUE(
       fails("trained with a static scale", [&] { checkChoices({layer}, {{matching}}, /*isTrained=*/true); }));
 }

@@ -47,7 +47,8 @@ class GainedColumns {
   GainedColumns(const float* gains, int64_t channels, const OutputFormat& format)
       : length_(channels + kernels::kPanelColumns), memory_(2 * length_) {
     const kernels::Epilogue epilogue = format.epilogue(nullptr);
-    const auto [plainFirst, plainLast] = format.unclippedLevels();
+    const uint8_t plainFirst = epilogue.clipping.watchesLow ? 1 : 0,
+                  plainLast = epilogue.clipping.watchesHigh ? 254 : 255;
     const auto gainedFirst =
         static_cast<uint8_t>(epilogue.clipping.low == epilogue.zeroPoint ? 0 : epilogue.low + 1);
     const auto gainedLast =

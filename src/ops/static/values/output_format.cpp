@@ -36,11 +36,6 @@ kernels::ClippingSums OutputFormat::clipping() const {
   return clipping;
 }
 
-std::pair<uint8_t, uint8_t> OutputFormat::unclippedLevels() const {
-  const kernels::ClippingSums watched = clipping();
-  return {watched.watchesLow ? 1 : 0, watched.watchesHigh ? 254 : 255};
-}
-
 void OutputFormat::watchFloats(const float* values, int64_t count, int64_t start) const {
   if (watch_ == nullptr) return;
   JITQUANT_DISPATCH(activeIsa(), kernels::sumClipping)(values, count, relative(1),

@@ -26,8 +26,6 @@ class OutputFormat {
   // A scale in the output's units.
   float relative(double scale) const;
   kernels::Epilogue epilogue(void* output) const;
-  // The least and the greatest byte that no clipped value is rounded to.
-  std::pair<uint8_t, uint8_t> unclippedLevels() const;
   // Adds a residual that is laid out like the output, if there is one.
   void addResidual(kernels::Epilogue& epilogue, const kernels::RealValues& residual) const;
   // Writes `count` floats from element `start` of the output on, and overwrites them on the way. Returns
