@@ -25,8 +25,8 @@ from .target import MAX_CHANGED, Check, Target
 GOOD_DB, SPARE_TIME, WORTHWHILE_DB = 30, 0.1, 3
 # While it stays below, it may do so this many times over, at the same rate.
 MAX_ROUNDS = 3
-# The cheapest model that passes on a few samples is partly a lucky one, so a search aims a little higher.
-HEADROOM_DB = 1
+# A model that passes by less than this on a few samples may owe that to luck.
+HEADROOM_DB = 3
 # Where a target is out of reach, a model may stay this far below the best.
 NEAR_BEST_DB = 1
 # Estimates can mislead, so a search tries to do without each of this many of the dearest groups.
@@ -156,15 +156,25 @@ class Search:
                 taken = rest if self.trial(taking(rest)).margin >= goal else taken
         return taking(taken)
 
+    def _with_headroom(self, raised: Raised) -> Raised:
+        """A narrow pass also takes the raises that are estimated to give much for little time."""
+        margin = self.trial(raised).margin
+        if margin >= HEADROOM_DB:
+            return raised
+        noises, time = self._noises(raised, self._examples), self._costs.time(self.ladder.choices(raised))
+        offers = self._offers(noises, self._added_times(raised, self.ladder.all_raised(raised, HIGHER)))
+        taken = picking.within(offers, sum(noises.values()), time, SPARE_TIME)
+        proposed = {**raised, **{x.group: HIGHER for x in taken}}
+        return proposed if self.trial(proposed).margin >= 0 else raised
+
     def reaching_target(self, raised: Raised) -> Raised:
         """Or, if raising cannot reach it, coming near the best that it can."""
         if self.trial(raised).margin >= 0:
             return raised
         noises, higher = self._noises(raised, self._examples), self.ladder.all_raised(raised, HIGHER)
-        for aim in (HEADROOM_DB, 0):
-            found = self._cheapest(raised, higher, noises, aim)
-            if self.trial(found).margin >= aim and not (aim and self.trial(found).is_float):
-                return found
+        found = self._cheapest(raised, higher, noises, 0)
+        if self.trial(found).margin >= 0:
+            return self._with_headroom(found)
         floats = self.ladder.all_raised(higher, FLOAT)
         best = self.trial(floats).margin
         goal = 0 if best >= 0 else best - NEAR_BEST_DB
