@@ -72,6 +72,14 @@ def test_a_quiet_sample_is_not_hidden_by_loud_ones():
     assert found.sqnr_db > 39 and found.worst_sample_db == pytest.approx(6, abs=1.5)
 
 
+def test_a_few_stray_tokens_are_not_hidden_by_the_rest():
+    want = torch.randn(4, 200, 32)
+    got = want + 0.01 * torch.randn(4, 200, 32)
+    got[:, 7] += torch.randn(4, 32)
+    found = scored(want, got)
+    assert found.sqnr_db > 21 and found.worst_sample_db < 3
+
+
 class RareBranch(Parts):
     def forward(self, x):
         return torch.where(x[:, :1] > 10, self.touchy(x[:, 1:]), self.sound(x[:, 1:]))

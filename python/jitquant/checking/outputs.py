@@ -17,6 +17,8 @@ MIN_VALUES = 16
 CONSTANT_SHARE, CONSTANT_FEATURES_SHARE = 1e-12, 1e-7
 # A sample counts as at least this share as loud as the average one.
 QUIETEST_SHARE = 1e-4
+# This share of the rows of a sequence may be worse than the worst that counts.
+STRAY_SHARE = 0.002
 # Two classes tie if they are nearer than this share of the usual lead of the top class over the second, or of
 # the top class's lead over the middle one.
 TIE_OF_USUAL_LEAD, TIE_OF_OWN_RANGE = 0.1, 0.05
@@ -51,13 +53,20 @@ def _by_sample(x: Tensor) -> Tensor:
 class FloatOutput:
     def __init__(self, pairs: list[Pair]) -> None:
         self._values, self._counted, noises = [], [], []
+        self._row_noises: list[Tensor] = []
         for want, got in pairs:
             want, got = want.double(), got.double()
             is_same = (want == got) | (want.isnan() & got.isnan())
             is_counted = want.isfinite() & ~(is_same & (want.abs() >= MASK_SIZE))
             self._values.append(want.where(is_counted, 0))
             self._counted.append(is_counted)
-            noises.append(_by_sample((want - got).where(~is_same, 0).square()).nan_to_num(math.inf, math.inf))
+            squares = (want - got).where(~is_same, 0).square().nan_to_num(math.inf, math.inf)
+            noises.append(_by_sample(squares))
+            if want.dim() == 3 and want.size(2) >= MIN_VALUES:
+                # A row that is louder than the others may err as much more.
+                spreads = self._values[-1].var(2)
+                loudness = (spreads / spreads.mean()).nan_to_num(1).clamp_min(1)
+                self._row_noises.append((squares.mean(2) / loudness).flatten())
         self.noises, self.sizes = torch.cat(noises), torch.cat([_by_sample(x) for x in self._counted])
         self.signals = torch.cat([_by_sample(x.square()) for x in self._values])
         self._centre([None], CONSTANT_SHARE)
@@ -94,6 +103,13 @@ class FloatOutput:
 
     def sqnr_db(self) -> float:
         return decibels(float(self.signals.sum()), float(self.noises.sum()))
+
+    def worst_row_db(self) -> float:
+        """A sample may hold many answers, such as tokens or detections, of which a few go far astray."""
+        if not self._row_noises:
+            return math.inf
+        noises = torch.cat(self._row_noises)
+        return decibels(self.power(), float(noises.topk(1 + int(STRAY_SHARE * len(noises))).values[-1]))
 
     def worst_sample_db(self) -> float:
         """A sample that lies near the mean is held to the average signal, unless it is itself quiet."""
@@ -156,7 +172,7 @@ def scores(examples: list[Example], wanted: list[Any], given: list[Any]) -> Scor
             changes[name] = max(int(flags.sum()) - 1, 0) / len(flags)
     return Scores(
         min((x.sqnr_db() for x in floats.values()), default=None),
-        min((x.worst_sample_db() for x in floats.values()), default=None),
+        min((min(x.worst_sample_db(), x.worst_row_db()) for x in floats.values()), default=None),
         changes,
         {name: x.power() for name, x in floats.items()},
     )
