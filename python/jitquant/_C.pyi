@@ -105,7 +105,11 @@ class RowRounding:
 
 class Refit:
     def __init__(
-        self, correction: Tensor | None = None, output_gains: Tensor | None = None, input_magnitude: float = 0
+        self,
+        correction: Tensor | None = None,
+        output_gains: Tensor | None = None,
+        input_magnitude: float = 0,
+        input_contrast: float = 0,
     ) -> None: ...
 
 class KeepFloat: ...

@@ -230,14 +230,18 @@ class Int8Layer:
         if not (self.settings.fits_scales and fitted.rounding.static):
             return None
         (_, rows), gains = self._equalized(), self.output_gains
-        if fitted.correction is None or rows is None:
+        if rows is None or len(rows) < MIN_ROWS or len(self.twins) > 1:
             return _C.Refit(output_gains=gains)
-        # The tap that meets the least padding stands for the input.
-        by_tap = rows.abs().mean(0).view(-1, math.prod(self.layer.weight.shape[2:]))
+        # The middle tap meets the least padding.
+        window = self.layer.weight.shape[2:]
+        pixels = rows.unflatten(1, (-1, *window))[(..., *(size // 2 for size in window))]
         if fitted.rounding.gain is not None:
-            by_tap = by_tap * fitted.rounding.gain[:, None]
-        correction = fitted.correction if gains is None else fitted.correction * gains
-        return _C.Refit(correction, gains, float(by_tap.mean(0).max()))
+            pixels = pixels * fitted.rounding.gain
+        correction = (
+            fitted.correction if fitted.correction is None or gains is None else fitted.correction * gains
+        )
+        contrast = (pixels - pixels.roll(len(pixels) // 3, 0)).abs().mean()
+        return _C.Refit(correction, gains, float(pixels.abs().mean()), float(contrast))
 
     def _format(self, layer: _C.Layer, weight: _C.Int8Weight, fitted: Fit) -> "_C.WeightFormat":
         rounding, refit = fitted.rounding, self._refit(fitted)

@@ -116,6 +116,7 @@ class PatternFuser {
   void addRefit(Arguments& arguments, const Refit& refit) const {
     arguments.add({{"correction", refit.correction},
                    {"usual_magnitude", refit.inputMagnitude},
+                   {"usual_contrast", refit.inputContrast},
                    {"takes_float", roundsBySample(head_)}});
     if (head_->hasAttribute(key::inputShift())) arguments.add({{"shift", head_->f(key::inputShift())}});
     const Bounds bounds = pattern_.clamp != nullptr ? boundsOf(pattern_.clamp) : Bounds();

@@ -68,11 +68,11 @@ void setRowRounding(Node* node, const RowRounding& rounding) {
 std::optional<Refit> refitOf(const Node* node) {
   if (!node->hasAttribute(refitKey())) return std::nullopt;
   return Refit{tensorAttribute(node, correctionKey()), tensorAttribute(node, foldedGainsKey()),
-               node->f(refitKey())};
+               node->fs(refitKey()).front(), node->fs(refitKey()).back()};
 }
 
 void setRefit(Node* node, const Refit& refit) {
-  node->f_(refitKey(), refit.inputMagnitude);
+  node->fs_(refitKey(), {refit.inputMagnitude, refit.inputContrast});
   if (refit.correction) node->t_(correctionKey(), *refit.correction);
   if (refit.outputGains) node->t_(foldedGainsKey(), *refit.outputGains);
 }

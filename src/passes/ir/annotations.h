@@ -36,6 +36,8 @@ struct Refit {
   std::optional<at::Tensor> outputGains = std::nullopt;
   // The mean magnitude of those inputs. The correction grows and shrinks with it.
   double inputMagnitude = 0;
+  // The mean difference between two of their pixels in one channel. 0 if it is not known.
+  double inputContrast = 0;
 };
 
 // How a layer treats its input.

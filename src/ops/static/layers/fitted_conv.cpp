@@ -12,6 +12,10 @@
 namespace jitquant::ops {
 namespace {
 
+// Behind biases, a quiet sample fills its ranges and only has less contrast. These are the shares of the
+// usual contrast below which a sample leaves the calibrated grids, and above which it goes back to them.
+constexpr double kFaintShare = 0.2, kRecoveredShare = 0.5;
+
 bool isFloat(const at::Tensor& x) { return x.defined() && x.scalar_type() == at::kFloat; }
 
 // A sample that became float only for the sake of a batch mate is given back its bytes.
@@ -151,7 +155,7 @@ at::Tensor FittedConv::runBatch(const at::Tensor& x, const at::Tensor& residual)
 FittedConv::Outcome FittedConv::runSample(at::Tensor x, at::Tensor residual, bool hasFailed) const {
   x = backOnGrid(given_.op, "x", x, given_.input);
   residual = backOnGrid(given_.op, "residual", residual, given_.residual);
-  if (isFloat(x) && given_.input.exists() && !given_.takesFloat) {
+  if (isFloat(x) && given_.input.exists() && !given_.takesFloat && !isFaint(x, kRecoveredShare)) {
     if (at::Tensor bytes = UnusualSample(given_.op, x).onGrid(given_.input); bytes.defined())
       x = std::move(bytes);
   }
@@ -175,13 +179,22 @@ at::Tensor FittedConv::refit(const at::Tensor& x, const at::Tensor& residual) co
   return convolveToFloat(parts, residual, std::abs(share - 1) < kTolerance ? 1 : share);
 }
 
+bool FittedConv::isFaint(const at::Tensor& sample, double share) const {
+  return given_.usualContrast > 0 && contrastOf(sample) < share * given_.usualContrast;
+}
+
 // Any other float input has left its grid in the op before, and is judged sample by sample.
 bool FittedConv::suitsInputGrid(const at::Tensor& x) const {
   if (!isFloat(x)) return true;
   const Grid grid = given_.input;
   const double magnitude = static_cast<double>(grid.scale) * std::max(grid.zeroPoint, 255 - grid.zeroPoint);
-  return grid.exists() && given_.takesFloat &&
-         misfitsOfFloats(given_.op, "x", x, grid, kernels::kQuietInputShare * magnitude).empty();
+  if (!grid.exists() || !given_.takesFloat ||
+      !misfitsOfFloats(given_.op, "x", x, grid, kernels::kQuietInputShare * magnitude).empty())
+    return false;
+  for (int64_t i = 0; i < x.size(0); ++i) {
+    if (isFaint(sampleOf(x, i), kFaintShare)) return false;
+  }
+  return true;
 }
 
 FittedConv::Attempt FittedConv::attempt(const at::Tensor& x, const at::Tensor& residual) const {
