@@ -7,7 +7,8 @@ from typing import Any
 
 from .. import _C
 from ..numerics.weights import identity
-from ..post_training.schemes import float_choice, higher_precision
+from ..post_training.precise import float_choice
+from ..post_training.schemes import higher_precision
 from ..post_training.tables import choose_layers_and_tables
 from .effects import output_gains
 
