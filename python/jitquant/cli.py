@@ -112,8 +112,6 @@ def quantize(
     """Write a quantized form of MODEL."""
     if dynamic and fp16:
         raise click.UsageError("choose one of --dynamic and --fp16")
-    if not calibration and not (dynamic or fp16):
-        raise click.UsageError("give --calibration DATA, or --dynamic or --fp16, which need none")
     if not calibration and min_sqnr is not None:
         raise click.UsageError("--min-sqnr needs --calibration DATA to measure on")
     if min_sqnr is not None and math.isnan(min_sqnr):

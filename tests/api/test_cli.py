@@ -129,7 +129,6 @@ class Payload:
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("quantize model.pt -o out.pt", "give --calibration"),
         ("quantize missing.pt -o out.pt --dynamic", "does not exist"),
         ("quantize model.pt -o ./model.pt --dynamic", "is one of the inputs"),
         ("quantize model.pt -o data.npz --calibration .", "is one of the inputs"),

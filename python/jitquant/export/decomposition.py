@@ -81,6 +81,7 @@ class _Decomposer:
             self._pass_through(node)
         elif op in RULES:
             given = {name: self._argument(value) for name, value in arguments(node).items()}
+            given.pop("faint_below", None)
             if given.pop("quiet_below", None) is not None and given.get("x_scale") and "weight" in given:
                 self._note_fixed_scales(given["weight"])
             if op in ("quantize_rows", "layer_norm_quantize"):

@@ -28,6 +28,19 @@ Operand operandFor(Value* value) {
            std::lround(numberArgument(source, "zero_point").value_or(0))}};
 }
 
+// An op that rounds floats cannot know whether their sample was unusual further up, so it tests its contrast.
+// This is the least that it accepts, given the value that the layers read.
+double leastContrast(const Value* rounded) {
+  constexpr double kFaintShare = 0.35;
+  double least = 0;
+  for (const Use& use : rounded->uses()) {
+    if (use.user->kind() == jq::dequantize) least = std::max(least, leastContrast(use.user->output()));
+    if (const auto refit = refitOf(use.user); refit && use.offset == 0)
+      least = std::max(least, kFaintShare * refit->inputContrast);
+  }
+  return least;
+}
+
 class PatternFuser {
  public:
   PatternFuser(const Pattern& pattern, const Selection& selection)
@@ -128,6 +141,7 @@ class PatternFuser {
       const WithInsertPoint guard(quantize);
       setArgument(quantize, "quiet_below",
                   head_->owningGraph()->insertConstant(kernels::kQuietInputShare * params.magnitude()));
+      setArgument(quantize, "faint_below", head_->owningGraph()->insertConstant(leastContrast(tensor)));
     }
   }
 
@@ -163,6 +177,10 @@ class PatternFuser {
 
   void fuseFollower() const {
     Arguments arguments = operandsAndEpilogue();
+    const auto isFloat = [](Value* operand) { return operandFor(operand).params.scale == 0; };
+    if (pattern_.quietBelow &&
+        std::ranges::any_of(head_->inputs().slice(0, record_.operands.size()), isFloat))
+      arguments.add({{"faint_below", leastContrast(result_.tensor)}});
     if (record_.absentArgument != nullptr) arguments.add({{record_.absentArgument, IValue()}});
     replace(record_.kernel, arguments.takeShared(head_, record_.kernel));
   }

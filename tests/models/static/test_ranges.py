@@ -109,6 +109,20 @@ def test_a_loud_patch_spoils_neither_itself_nor_the_rest(factor):
     assert sqnr_db(want[..., 8:, 8:], got[..., 8:, 8:]) > (22 if factor < 1e3 else 3)
 
 
+@pytest.mark.parametrize(
+    "between", [nn.ReLU(), nn.Sequential(nn.ReLU(), nn.PReLU())], ids=["bytes", "floats"]
+)
+def test_a_quiet_sample_keeps_its_detail_behind_large_biases(between):
+    model, x = (
+        nn.Sequential(conv(3, 32, padding=0), between, conv(32, 32, padding=0)).eval(),
+        torch.randn(2, 3, 16, 16) / 50,
+    )
+    model[0].bias.uniform_(1, 3)
+    converted = guessing(model, torch.randn(32, 3, 16, 16))
+    want, got = (y - y.mean((2, 3), keepdim=True) for y in (model(x), converted(x)))
+    assert sqnr_db(want, got) > 30
+
+
 def test_an_input_within_range_may_still_be_loud_inside():
     """A tone that matches a filter, where calibration had only noise."""
     model = chain(nn.Conv1d(1, 16, 256), nn.ReLU(), nn.Conv1d(16, 16, 1))

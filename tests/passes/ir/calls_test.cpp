@@ -75,7 +75,7 @@ TEST(Arguments, TakeFromAnotherCallWhatIsNotGiven) {
 TEST(ConstantStack, IsInTheOperatorsOrder) {
   const at::Tensor x = randn({2}).fill_(2);
   const auto stack = constantStack(jq::quantize, {{"zero_point", 3}, {"scale", 0.5}, {"x", x}});
-  EXPECT_EQ(stack.size(), 5);
+  EXPECT_EQ(stack.size(), 6);
   EXPECT_TRUE(runOperator(jq::quantize, stack).toTensor().eq(7).all().item<bool>());
   EXPECT_TRUE(fails("needs a constant 'scale'", [&] { constantStack(jq::quantize, {{"x", x}}); }));
 }

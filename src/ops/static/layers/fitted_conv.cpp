@@ -155,7 +155,7 @@ at::Tensor FittedConv::runBatch(const at::Tensor& x, const at::Tensor& residual)
 FittedConv::Outcome FittedConv::runSample(at::Tensor x, at::Tensor residual, bool hasFailed) const {
   x = backOnGrid(given_.op, "x", x, given_.input);
   residual = backOnGrid(given_.op, "residual", residual, given_.residual);
-  if (isFloat(x) && given_.input.exists() && !given_.takesFloat && !isFaint(x, kRecoveredShare)) {
+  if (isFloat(x) && given_.input.exists() && !given_.takesFloat && !hasFaintSample(x, kRecoveredShare)) {
     if (at::Tensor bytes = UnusualSample(given_.op, x).onGrid(given_.input); bytes.defined())
       x = std::move(bytes);
   }
@@ -179,8 +179,8 @@ at::Tensor FittedConv::refit(const at::Tensor& x, const at::Tensor& residual) co
   return convolveToFloat(parts, residual, std::abs(share - 1) < kTolerance ? 1 : share);
 }
 
-bool FittedConv::isFaint(const at::Tensor& sample, double share) const {
-  return given_.usualContrast > 0 && contrastOf(sample) < share * given_.usualContrast;
+bool FittedConv::hasFaintSample(const at::Tensor& x, double share) const {
+  return !faintSamples(x, share * given_.usualContrast).empty();
 }
 
 // Any other float input has left its grid in the op before, and is judged sample by sample.
@@ -188,13 +188,9 @@ bool FittedConv::suitsInputGrid(const at::Tensor& x) const {
   if (!isFloat(x)) return true;
   const Grid grid = given_.input;
   const double magnitude = static_cast<double>(grid.scale) * std::max(grid.zeroPoint, 255 - grid.zeroPoint);
-  if (!grid.exists() || !given_.takesFloat ||
-      !misfitsOfFloats(given_.op, "x", x, grid, kernels::kQuietInputShare * magnitude).empty())
-    return false;
-  for (int64_t i = 0; i < x.size(0); ++i) {
-    if (isFaint(sampleOf(x, i), kFaintShare)) return false;
-  }
-  return true;
+  return grid.exists() && given_.takesFloat &&
+         misfitsOfFloats(given_.op, "x", x, grid, kernels::kQuietInputShare * magnitude).empty() &&
+         !hasFaintSample(x, kFaintShare);
 }
 
 FittedConv::Attempt FittedConv::attempt(const at::Tensor& x, const at::Tensor& residual) const {

@@ -43,7 +43,7 @@ class FittedConv {
   at::Tensor runWithOddResidual(const at::Tensor& x, const at::Tensor& residual) const;
   Outcome runSample(at::Tensor x, at::Tensor residual, bool hasFailed) const;
   at::Tensor refit(const at::Tensor& x, const at::Tensor& residual) const;
-  bool isFaint(const at::Tensor& sample, double share) const;
+  bool hasFaintSample(const at::Tensor& x, double share) const;
   bool suitsInputGrid(const at::Tensor& x) const;
   // With the calibrated scales.
   Attempt attempt(const at::Tensor& x, const at::Tensor& residual) const;

@@ -105,6 +105,7 @@ class FollowerKernel : public c10::OperatorKernel {
       : signature_(schema), kernel_(std::move(kernel)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
+    const double faintBelow = torch::jit::pop(*stack).toDouble();
     const auto quietBelow = torch::jit::pop(*stack).toOptional<double>();
     if (!quietBelow) return kernel_.callBoxed(op, keys, stack);
     const Stack arguments = torch::jit::pop(*stack, signature_.count());
@@ -113,13 +114,14 @@ class FollowerKernel : public c10::OperatorKernel {
       kernel_.callBoxed(op, keys, &own);
       return own.back().toTensor();
     };
-    stack->emplace_back(
-        fitted(signature_.operandsOf(arguments), signature_.resultOf(arguments), *quietBelow, call));
+    stack->emplace_back(fitted(signature_.operandsOf(arguments), signature_.resultOf(arguments), *quietBelow,
+                               faintBelow, call));
   }
 
  private:
   template <class Call>
-  at::Tensor fitted(GriddedTensors operands, Grid grid, double quietBelow, const Call& call) const {
+  at::Tensor fitted(GriddedTensors operands, Grid grid, double quietBelow, double faintBelow,
+                    const Call& call) const {
     GriddedTensors rounded = operands;
     for (GriddedTensor& x : rounded) {
       if (x.hasLeftGrid())
@@ -130,7 +132,9 @@ class FollowerKernel : public c10::OperatorKernel {
     {
       const ClipWatch watch;
       result = call(rounded, /*isRounded=*/true);
-      if (grid.exists()) unusual = misfitsOfResult(result, grid, quietBelow, watch);
+      if (grid.exists())
+        unusual = joined(misfitsOfResult(result, grid, quietBelow, watch),
+                         faintSamples(result, faintBelow / grid.scale));
     }
     for (size_t i = 0; i < operands.size(); ++i) {
       const GriddedTensor& x = operands[i];
@@ -154,7 +158,8 @@ class FollowerKernel : public c10::OperatorKernel {
 }  // namespace
 
 void defineFollowerKernel(torch::Library& library, const std::string& schema, c10::KernelFunction kernel) {
-  const std::string extended = std::string(schema).insert(schema.rfind(')'), ", " JITQUANT_FITTING_SCHEMA);
+  const std::string extended =
+      std::string(schema).insert(schema.rfind(')'), ", " JITQUANT_FOLLOWER_FITTING_SCHEMA);
   library.def(extended.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<FollowerKernel>(
                                     torch::schema(schema.c_str()), std::move(kernel))));
 }

@@ -9,6 +9,7 @@
 namespace jitquant::ops {
 
 #define JITQUANT_FITTING_SCHEMA "float? quiet_below=None"
+#define JITQUANT_FOLLOWER_FITTING_SCHEMA JITQUANT_FITTING_SCHEMA ", float faint_below=0."
 
 void defineFollowerKernel(torch::Library& library, const std::string& schema, c10::KernelFunction kernel);
 

@@ -74,25 +74,6 @@ Levels UnusualSample::roundingError(const Levels& coarse) const {
   return fine;
 }
 
-double contrastOf(const at::Tensor& sample) {
-  const at::Tensor x = dense(sample);
-  const auto spatial = x.sizes().slice(2);
-  const int64_t dim = 2 + (std::ranges::max_element(spatial) - spatial.begin());
-  const int64_t size = x.size(dim), stride = x.stride(dim), half = size / 2;
-  if (half == 0) return INFINITY;
-  constexpr int kProbes = 512;
-  constexpr uint32_t kGoldenStep = 0x9e3779b9;
-  const auto* values = x.const_data_ptr<float>();
-  const double perPhase = static_cast<double>(x.numel()) * 0x1p-32;
-  double sum = 0;
-  for (uint32_t probe = 0; probe < kProbes; ++probe) {
-    const auto i = static_cast<int64_t>(static_cast<double>(probe * kGoldenStep) * perPhase);
-    sum += std::abs(static_cast<double>(values[i]) -
-                    values[i + (i / stride % size < half ? half : -half) * stride]);
-  }
-  return sum / kProbes;
-}
-
 double meanMagnitude(c10::ArrayRef<Levels> parts) {
   double sum = 0;
   for (const Levels& part : parts)

@@ -32,10 +32,6 @@ class UnusualSample {
   kernels::Extremes extremes_;
 };
 
-// The mean difference between far pixels of one channel, in a float32 sample. It is estimated from a few, and
-// is infinite if there is only one pixel.
-double contrastOf(const at::Tensor& sample);
-
 // About the mean magnitude of their sum.
 double meanMagnitude(c10::ArrayRef<Levels> parts);
 

@@ -64,14 +64,14 @@ int64_t checkedAxis(const char* op, const at::Tensor& x, int64_t axis) {
 }
 
 at::Tensor quantize(const at::Tensor& x, double scale, int64_t zeroPoint, at::ScalarType dtype,
-                    std::optional<double> quietBelow) {
+                    std::optional<double> quietBelow, double faintBelow) {
   const char* op = "quantize";
   checkQuantizeTypes(op, x, dtype);
   if (quietBelow) {
     TORCH_CHECK_VALUE(dtype == at::kByte, "jitquant::quantize: quiet_below is only for uint8");
     return roundWhereFitting(
         op, "x", x, {checkedScale(op, "scale", scale), checkedZeroPoint(op, "zero_point", zeroPoint)},
-        *quietBelow);
+        *quietBelow, faintBelow);
   }
   return quantizeTensor(op, "x", x, checkedScale(op, "scale", scale),
                         checkedZeroPoint(op, "zero_point", zeroPoint, dtype), dtype);
@@ -123,9 +123,10 @@ at::Tensor dequantizeTensor(const at::Tensor& q, float scale, int32_t zeroPoint)
 
 // In a schema, dtype 0 is uint8 and 1 is int8.
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
-  m.def("quantize(Tensor x, float scale, int zero_point, ScalarType dtype=0, " JITQUANT_FITTING_SCHEMA
-        ") -> Tensor",
-        &quantize);
+  m.def(
+      "quantize(Tensor x, float scale, int zero_point, ScalarType dtype=0, " JITQUANT_FOLLOWER_FITTING_SCHEMA
+      ") -> Tensor",
+      &quantize);
   m.def("dequantize(Tensor q, float scale, int zero_point) -> Tensor", &dequantize);
   m.def(
       "quantize_per_channel(Tensor x, Tensor scales, Tensor zero_points, int axis, ScalarType dtype=1) -> "
