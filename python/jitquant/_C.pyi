@@ -89,6 +89,7 @@ class Layer(LayerInfo):
     bias: Tensor | None
     channel_axis: int
     groups: int
+    is_pointwise: bool
     input: QParams | None
     why_float: str | None
     producer: int | None

@@ -144,9 +144,10 @@ at::Tensor withoutGains(const Layer& layer, const at::Tensor& gains) {
 
 passes::LayerChoice preciseChoice(const Layer& layer, const std::string& reason) {
   if (layer.whyFloat) return {passes::KeepFloat{}, *layer.whyFloat};
-  if (layer.kind == LayerKind::Convolution || layer.settings.embeddingsOnly || !suitsFp16(layer))
+  if ((layer.kind == LayerKind::Convolution && !layer.isPointwise) || layer.settings.embeddingsOnly ||
+      !suitsFp16(layer))
     return {passes::KeepFloat{}, reason};
-  return {passes::Fp16{roundToFp16(layer.weight), layer.bias}, reason};
+  return {passes::Fp16{roundToFp16(layer.weight.flatten(1)), layer.bias}, reason};
 }
 
 std::vector<std::string> risksWithoutSample(const std::vector<Layer>& layers) {

@@ -89,6 +89,7 @@ void bindLayers(py::module_& module) {
       .def_readonly("weight", &Layer::weight)
       .def_readonly("bias", &Layer::bias)
       .def_readonly("channel_axis", &Layer::channelAxis)
+      .def_readonly("is_pointwise", &Layer::isPointwise)
       .def_readonly("groups", &Layer::groups)
       .def_readonly("input", &Layer::input)
       .def_readonly("why_float", &Layer::whyFloat)

@@ -45,6 +45,13 @@ def run(monkeypatch, capsys):
     return command
 
 
+def test_quantize_needs_no_data(data, run):
+    model, x = nn.Sequential(nn.Conv2d(8, 8, 3)), torch.randn(2, 8, 6, 6)
+    jitquant.save(compiled(model), "conv.pt")
+    assert "1 of 1 layers quantized" in run("quantize conv.pt -o int8.pt")
+    torch.testing.assert_close(jitquant.load("int8.pt")(x), model(x), atol=0.05, rtol=0)
+
+
 @pytest.mark.parametrize("ops", ["jitquant", "stock"])
 def test_export_writes_a_checked_file(ops, data, run):
     run("quantize model.pt -o int8.pt --calibration data.npz")

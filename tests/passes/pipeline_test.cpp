@@ -126,6 +126,19 @@ TEST(Lower, KeepsAQuantizerThatLayersShare) {
             "Qquantize Qconv2d Qconv2d mul Qrestore_layout");
 }
 
+TEST(Lower, RunsOnlyAPointwiseConvolutionInFp16) {
+  const auto halves = [](const Layer& layer) -> WeightFormat {
+    if (!layer.isPointwise) return KeepFloat{};
+    return Fp16{layer.weight.flatten(1).to(at::kHalf), layer.bias};
+  };
+  const Module original =
+      convModel("return torch.conv2d(torch.conv2d(x, self.point).relu(), self.point, None, 2)");
+  const Module model = converted(original, halves);
+  const at::Tensor x = images();
+  EXPECT_EQ(count(forwardOf(model), "jitquant::linear_fp16"), 1);
+  EXPECT_TRUE(areAlike(run(model, x), run(original, x), 0.05));
+}
+
 TEST(Lower, GivesResultsTheStridesOfFloat) {
   Module model = converted(convModel("return x + self.conv(x)"), staticInt8);
   const at::Tensor x = randn({2, 4, 5, 6});

@@ -35,6 +35,7 @@ FP16 = Rates(1000, 1 / 105, 2 / 70, 0.03)
 FLOAT_LINEAR = Rates(3000, 1 / 100, 4 / 70, 0.15)
 # It also loses its epilogue, and its neighbours must round and reorder.
 FLOAT_CONVOLUTION = Rates(20000, 1 / 125, 4 / 70, 0.9, 1)
+FP16_POINTWISE = FP16._replace(element=0.3)
 # For each result of the max pool after it, which falls to torch's operator.
 FLOAT_MAX_POOL = 20
 # The elements of attention are its scores.
@@ -169,8 +170,8 @@ class Costs:
         if isinstance(choice.format, _C.KeepFloat):
             rates = FLOAT_CONVOLUTION if layer.kind == _C.LayerKind.CONVOLUTION else FLOAT_LINEAR
         else:
-            rates = INT8 if _is_int8(choice) else FP16
-        pooling = self._pooled[index] * FLOAT_MAX_POOL if rates is FLOAT_CONVOLUTION else 0
+            rates = INT8 if _is_int8(choice) else FP16_POINTWISE if layer.is_pointwise else FP16
+        pooling = self._pooled[index] * FLOAT_MAX_POOL if rates in (FLOAT_CONVOLUTION, FP16_POINTWISE) else 0
         return rates.time(self._by_layer.get(index, Work()), layer.weight.numel()) + pooling
 
     def time(self, choices: list[_C.LayerChoice]) -> float:

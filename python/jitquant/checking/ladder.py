@@ -12,7 +12,7 @@ from ..post_training.schemes import higher_precision
 from ..post_training.tables import choose_layers_and_tables
 from .effects import output_gains
 
-# The rungs above a layer's first choice. For a convolution both are float.
+# The rungs above a layer's first choice. For a convolution that is not pointwise, both are float.
 HIGHER, FLOAT = 1, 2
 
 # The rung of each group that is raised. A group is named by the id of one of its layers.

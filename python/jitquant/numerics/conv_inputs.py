@@ -30,13 +30,9 @@ GREATEST_OFFSET = 20
 
 def may_be_dynamic(layer: _C.Layer) -> bool:
     """Whether the layer is pointwise, and its input is float anyway."""
-    observer = layer.observer
     reads_float = layer.source in (_C.InputSource.GATE, _C.InputSource.POOL)
-    if not reads_float or layer.settings.activations == _C.Activations.STATIC or not observer.takes_sample:
-        return False
-    kernel, stride, padding, _ = observer.sample.window
-    has_one_group = layer.weight.size(1) == observer.channels.extremes.size(-1)
-    return has_one_group and max(kernel + stride) == 1 and max(padding) == 0
+    is_open = layer.settings.activations != _C.Activations.STATIC and layer.observer.takes_sample
+    return layer.is_pointwise and reads_float and is_open
 
 
 def _reach(extremes: Tensor) -> Tensor:

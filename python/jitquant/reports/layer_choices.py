@@ -20,7 +20,7 @@ def _format(layer: ConvertedLayer, original: _C.Layer, start: int, is_equalized:
         has_rounded_input = layer.scheme == "fp16_static"
         values = weight[rows]
         fp16 = _C.Fp16(values, None if bias is None else bias[rows], has_rounded_input)
-        return fp16 if values.shape == original.weight.shape else _C.KeepFloat()
+        return fp16 if values.numel() == original.weight.numel() else _C.KeepFloat()
     op = "conv2d_winograd" if layer.is_winograd() else layer.packed_as()
     values, scales, zero_points, bias = getattr(ops, f"{op}_unpack")(packed)
     int8 = _C.Int8Weight(values[rows], scales[rows], zero_points[rows], None if bias is None else bias[rows])

@@ -64,6 +64,12 @@ std::optional<std::string> textArgument(const Node* call, const char* name) {
   return torch::jit::constant_as<std::string>(argument(call, name));
 }
 
+bool isEverywhere(const Node* call, const char* name, int64_t number) {
+  const IValue given = torch::jit::toIValue(argument(call, name)).value_or(IValue());
+  if (!given.isIntList()) return given.isInt() && given.toInt() == number;
+  return std::ranges::all_of(given.toIntVector(), [&](int64_t value) { return value == number; });
+}
+
 bool isTranspose(const Node* call, int64_t first, int64_t second) {
   if (call->kind() != aten::transpose) return false;
   const auto dim = [&](const char* name) { return torch::jit::constant_as<int64_t>(argument(call, name)); };

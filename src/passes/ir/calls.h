@@ -49,6 +49,9 @@ std::optional<std::string> textArgument(const Node* call, const char* name);
 
 inline bool isOmitted(const Node* call, const char* name) { return argument(call, name)->mustBeNone(); }
 
+// Whether the argument is this constant, or a constant list of only that.
+bool isEverywhere(const Node* call, const char* name, int64_t number);
+
 // Whether it is an aten::transpose of these two dimensions, in either order.
 bool isTranspose(const Node* call, int64_t first, int64_t second);
 // Whether it is an aten::slice that keeps all of a tensor.

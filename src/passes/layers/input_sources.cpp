@@ -39,6 +39,13 @@ bool clampsAboutZero(Node* node) {
 
 }  // namespace
 
+bool isPointwise(Node* layer, const at::Tensor& weight) {
+  if (layerKindOf(layer->kind()) != LayerKind::Convolution || findRecord(layer)->channelAxis != 0)
+    return false;
+  return weight.numel() == weight.size(0) * weight.size(1) && isEverywhere(layer, "stride", 1) &&
+         isEverywhere(layer, "padding", 0) && isEverywhere(layer, "groups", 1);
+}
+
 InputSource sourceOfInput(Node* layer) {
   if (layerKindOf(layer->kind()) != LayerKind::Convolution || findRecord(layer)->channelAxis != 0)
     return InputSource::Other;

@@ -5,6 +5,8 @@
 
 namespace jitquant::passes {
 
+bool isPointwise(Node* layer, const at::Tensor& weight);
+
 InputSource sourceOfInput(Node* layer);
 
 // See Layer::producer. Null if there is none.

@@ -56,7 +56,7 @@ class LayerList {
   }
 
  private:
-  using TwinKey = std::tuple<TensorIdentity, TensorIdentity, std::string, Settings, bool, std::string>;
+  using TwinKey = std::tuple<TensorIdentity, TensorIdentity, std::string, Settings, bool, bool, std::string>;
 
   // Such a model is converted as it was trained.
   bool isTrained() const { return observers_.hasattr(kBatchNormFrozen); }
@@ -67,8 +67,8 @@ class LayerList {
       // A linear layer without a range can share the weight of one that has it, by running dynamically.
       const bool lacksRange = !layer.input && layer.kind != LayerKind::Linear;
       const TwinKey twin{
-          identityOf(layer.weight),   identityOf(layer.bias), layer.op, layer.settings, lacksRange,
-          layer.whyFloat.value_or("")};
+          identityOf(layer.weight), identityOf(layer.bias),     layer.op, layer.settings, lacksRange,
+          layer.isPointwise,        layer.whyFloat.value_or("")};
       layer.twin = twins.try_emplace(twin, layer.id).first->second;
       Exposure& shared = layers_[layer.twin].exposure;
       shared = std::max(shared, layer.exposure);
@@ -96,6 +96,7 @@ class LayerList {
     layer.channelAxis = findRecord(node)->channelAxis;
     if (layer.kind == LayerKind::Convolution)
       layer.groups = static_cast<int64_t>(numberArgument(node, "groups").value_or(1));
+    layer.isPointwise = isPointwise(node, matrix.weight);
     layer.input = paramsOf({node, 0});
     layer.whyFloat = reasonForFloat(layer, whyNoRange(node), isTrained());
     layer.source = sourceOfInput(node);

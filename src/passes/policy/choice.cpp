@@ -13,19 +13,21 @@ bool suits(const WeightFormat& format, const Layer& layer) {
     const auto window = layer.weight.sizes().slice(2);
     return layer.channelAxis == 0 && std::ranges::count(window, side) == std::ssize(window);
   };
-  return std::visit(Overloaded{[](const KeepFloat&) { return true; }, [&](const Fp16&) { return !isConv; },
-                               [&](const StaticInt8& int8) {
-                                 if (isConv) return !(int8.refit && int8.inputShift && int8.inputGains);
-                                 return layer.kind == LayerKind::Linear && !int8.inputGains && !int8.refit;
-                               },
-                               [&](const SampleInt8&) { return isConv; },
-                               [&](const WinogradInt8&) { return layer.weight.dim() == 4 && hasWindow(3); },
-                               [&](const DynamicInt8& int8) {
-                                 return layer.kind == LayerKind::Recurrent ? int8.rows == RowRounding()
-                                                                           : hasWindow(1);
-                               },
-                               [&](const TableRows&) { return layer.kind == LayerKind::Table; }},
-                    format);
+  return std::visit(
+      Overloaded{[](const KeepFloat&) { return true; },
+                 [&](const Fp16& fp16) { return !isConv || (layer.isPointwise && !fp16.roundsActivations); },
+                 [&](const StaticInt8& int8) {
+                   if (isConv) return !(int8.refit && int8.inputShift && int8.inputGains);
+                   return layer.kind == LayerKind::Linear && !int8.inputGains && !int8.refit;
+                 },
+                 [&](const SampleInt8&) { return isConv; },
+                 [&](const WinogradInt8&) { return layer.weight.dim() == 4 && hasWindow(3); },
+                 [&](const DynamicInt8& int8) {
+                   return layer.kind == LayerKind::Recurrent ? int8.rows == RowRounding()
+                                                             : !isConv || layer.isPointwise;
+                 },
+                 [&](const TableRows&) { return layer.kind == LayerKind::Table; }},
+      format);
 }
 
 bool hasShapeOf(const WeightFormat& format, const at::Tensor& weight) {

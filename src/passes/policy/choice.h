@@ -15,7 +15,7 @@ struct Int8Weight {
 
 struct KeepFloat {};
 
-// For any layer but a convolution.
+// For any layer, if a convolution is pointwise. The weight is a matrix.
 struct Fp16 {
   at::Tensor weight;
   std::optional<at::Tensor> bias;

@@ -52,6 +52,8 @@ struct Layer : LayerInfo {
   std::optional<at::Tensor> bias;
   int64_t channelAxis = 0;
   int64_t groups = 1;
+  // A convolution that is a linear layer over the channels of each pixel.
+  bool isPointwise = false;
   // Empty if there is no static scale for the layer's input.
   std::optional<QParams> input;
   // Set if the layer is not to be quantized, whatever the caller would prefer.

@@ -12,14 +12,10 @@ void setForm(Node* node, Scheme scheme, Format format) {
 }
 
 // The weight's shape has been checked, but only the op knows its strides and groups.
-void requireGeometry(const Node* layer, const char* form,
-                     std::initializer_list<std::pair<const char*, int>> wanted) {
-  if (layerKindOf(layer->kind()) != LayerKind::Convolution) return;
-  for (const auto& [name, number] : wanted) {
-    const IValue given = torch::jit::toIValue(argument(layer, name)).value_or(IValue());
-    const std::vector<int64_t> values = given.isInt() ? std::vector{given.toInt()} : given.toIntVector();
-    TORCH_CHECK_VALUE(std::ranges::count(values, number) == std::ssize(values), "convolution '",
-                      pathOf(layer), "' cannot be ", form, ", since its ", name, " is not ", number, ".");
+void requireWinogradGeometry(const Node* conv) {
+  for (const char* name : {"stride", "dilation", "groups"}) {
+    TORCH_CHECK_VALUE(isEverywhere(conv, name, 1), "convolution '", pathOf(conv),
+                      "' cannot be in Winograd form, since its ", name, " is not 1.");
   }
 }
 
@@ -75,14 +71,12 @@ void applyFormat(Node* node, const WeightFormat& format) {
                         [&](const StaticInt8& int8) { applyStatic(node, int8); },
                         [&](const SampleInt8& int8) { applyBySample(node, int8); },
                         [&](const WinogradInt8& winograd) {
-                          requireGeometry(node, "in Winograd form",
-                                          {{"stride", 1}, {"dilation", 1}, {"groups", 1}});
+                          requireWinogradGeometry(node);
                           setForm(node, Scheme::Static, Format::Winograd);
                           setParams({node, 0}, winograd.input);
                           if (winograd.refit) setRefit(node, *winograd.refit);
                         },
                         [&](const DynamicInt8& int8) {
-                          requireGeometry(node, "dynamic", {{"stride", 1}, {"padding", 0}, {"groups", 1}});
                           setForm(node, Scheme::Dynamic, Format::Int8);
                           setRowRounding(node, int8.rows);
                           if (int8.baseline && node->kind() == aten::linear)

@@ -1,4 +1,4 @@
-// A dynamic convolution is pointwise, so it is a linear layer over the channels of each pixel.
+// A dynamic or fp16 convolution is pointwise, so it is a linear layer over the channels of each pixel.
 #include "passes/quantize/passes.h"
 
 namespace jitquant::passes {
@@ -19,7 +19,7 @@ Node* replaceWithLinearOfPixels(Node* conv, int64_t channelDim) {
 
 void lowerPointwiseConvs(const GraphPtr& graph, Selection& selection) {
   for (Pattern& pattern : selection.patterns) {
-    if (pattern.record->spatialDims == 0 || schemeOf(pattern.head) != Scheme::Dynamic) continue;
+    if (pattern.record->spatialDims == 0 || schemeOf(pattern.head) == Scheme::Static) continue;
     const int64_t channelDim = -1 - pattern.record->spatialDims;
     pattern.head = replaceWithLinearOfPixels(pattern.head, channelDim);
     pattern.record = findRecord(pattern.head);

@@ -30,7 +30,7 @@ void noteLayers(Module& module, const std::vector<LayerChoice>& choices);
 // Inserts the steps of `selection.layouts`. Those that restore a uint8 tensor join its patterns.
 void restoreLayouts(const GraphPtr& graph, Selection& selection);
 
-// Makes a linear layer of each dynamic convolution, which then heads its pattern.
+// Makes a linear layer of each dynamic or fp16 convolution, which then heads its pattern.
 void lowerPointwiseConvs(const GraphPtr& graph, Selection& selection);
 
 // Rounds activations wherever the final model will.

@@ -34,7 +34,10 @@ TEST(CheckChoices, AllowsEachLayerItsFormats) {
   EXPECT_EQ(allowed(layerOfKind(LayerKind::Linear, {4, 4})), "float fp16 static dynamic rotated");
   EXPECT_EQ(allowed(layerOfKind(LayerKind::Recurrent, {4, 4})), "float fp16 dynamic");
   EXPECT_EQ(allowed(layerOfKind(LayerKind::Table, {4, 4})), "float fp16 dynamic rotated rows");
-  EXPECT_EQ(allowed(layerOfKind(LayerKind::Convolution, {4, 4, 1, 1})), "float static gains dynamic rotated");
+  Layer point = layerOfKind(LayerKind::Convolution, {4, 4, 1, 1});
+  EXPECT_EQ(allowed(point), "float static gains");
+  point.isPointwise = true;
+  EXPECT_EQ(allowed(point), "float fp16 static gains dynamic rotated");
   EXPECT_EQ(allowed(layerOfKind(LayerKind::Convolution, {4, 4, 3})), "float static gains");
   Layer conv = layerOfKind(LayerKind::Convolution, {4, 4, 3, 3});
   EXPECT_EQ(allowed(conv), "float static gains winograd");

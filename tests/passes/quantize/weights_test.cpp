@@ -22,7 +22,6 @@ TEST(ApplyChoices, AnnotatesEachFormat) {
   EXPECT_EQ(formOf(Fp16{}), std::tuple(Scheme::Fp16, Format::Fp16, seen, false));
   EXPECT_EQ(formOf(Fp16{{}, {}, true}), std::tuple(Scheme::Fp16Static, Format::Fp16, seen, false));
   EXPECT_EQ(formOf(StaticInt8{{}, {0.5, 3}}), std::tuple(Scheme::Static, Format::Int8, 0.5, false));
-  EXPECT_EQ(formOf(WinogradInt8{{}, {0.5, 3}}), std::tuple(Scheme::Static, Format::Winograd, 0.5, false));
   EXPECT_EQ(formOf(DynamicInt8{{}, {.rotate = true}}), std::tuple(Scheme::Dynamic, Format::Int8, seen, true));
 }
 
@@ -36,14 +35,19 @@ TEST(ApplyChoices, ShiftsAnInputBeforeItsGains) {
       areClose(run(lowering.module, x), run(lowering.plan.module, x.sub(0.5).mul(gains.view({4, 1, 1})))));
 }
 
-TEST(ApplyChoices, RefusesAFormThatTheGeometryRulesOut) {
+TEST(ApplyChoices, GivesWinogradFormOnlyWhereTheGeometryAllows) {
   const auto refuses = [](const std::string& call, const WeightFormat& format, const std::string& cause) {
     const Lowering lowering(Stage::Analyzed, convModel("return " + call));
     const std::vector<LayerChoice> choices(lowering.plan.layers.size(), {format});
     return fails(cause, [&] { applyChoices(lowering.graph, choices); });
   };
   EXPECT_TRUE(refuses("torch.conv2d(x, self.w, None, 2)", WinogradInt8{}, "its stride is not 1"));
-  EXPECT_TRUE(refuses("torch.conv2d(x, self.point, None, 1, 1)", DynamicInt8{}, "its padding is not 0"));
+
+  const Lowering lowering(Stage::Analyzed, convModel("return self.conv(x)"));
+  applyChoices(lowering.graph, {{WinogradInt8{{}, {0.5, 3}}}});
+  Node* conv = firstOf(lowering.graph, "aten::conv2d");
+  EXPECT_EQ(std::tuple(schemeOf(conv), formatOf(conv), paramsOf({conv, 0})->scale),
+            std::tuple(Scheme::Static, Format::Winograd, 0.5));
 }
 
 TEST(ApplyChoices, GivesARecurrentOpOneFormat) {
