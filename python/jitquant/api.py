@@ -11,7 +11,7 @@ from .checking.examples import float_model
 from .checking.ladder import Ladder, is_open
 from .checking.search import Search
 from .checking.target import Target
-from .intake.input_sample import empty_sample, kept_examples
+from .intake.input_sample import empty_sample, kept_examples, sample_of
 from .post_training.observers import ObserverFactory, calibrated_range
 from .post_training.tables import choose_layers_and_tables
 from .progress import Show, progress
@@ -76,7 +76,10 @@ def analyze(prepared: ScriptModule, preserved: Iterable[str] = ()) -> _C.Plan:
     """Find all that `_C.lower` needs of a calibrated model, whatever is chosen for its layers."""
     compiled = _compiled(prepared)
     _require_calibration(prepared)
-    return _C.analyze(compiled, calibrated_range, list(preserved))
+    names = list(preserved)
+    if any(name.startswith("_jitquant_") for name in names):
+        raise ValueError("preserved_attrs cannot name jitquant's own attributes, which hold calibration data")
+    return _C.analyze(compiled, calibrated_range, names)
 
 
 def prepare_jit(model: ScriptModule, qconfig_dict: QConfigDict, inplace: bool = False) -> ScriptModule:
@@ -117,16 +120,28 @@ def prepare_qat_jit(model: ScriptModule, qconfig_dict: QConfigDict, inplace: boo
     return wrap(prepared, model if inplace else None)
 
 
+def _warn_unchecked(cause: str) -> None:
+    warnings.warn(
+        f"the converted model could not be checked, since {cause}. Check its results yourself.", stacklevel=6
+    )
+
+
 def _checked(prepared: ScriptModule, plan: _C.Plan, debug: bool, show: Show) -> Any:
     show("Fitting the weights")
     examples = kept_examples(prepared)
     if not examples:
+        if sample_of(prepared) is not None:
+            _warn_unchecked(
+                "none of its calls could be kept. Their arguments must be tensors, numbers or text"
+            )
         return _C.lower(plan, choose_layers_and_tables(plan.layers), debug)
     ladder, target = Ladder(plan, is_open), Target()
     search = Search(ladder, lambda: float_model(plan), examples, target, show)
     raised = search.spending_spare_time(search.reaching_target({}))
     first, last = search.trial({}), search.trial(raised)
-    if last.margin < 0:
+    if not last.check.has_figures():
+        _warn_unchecked("it returns no tensor that has elements")
+    elif last.margin < 0:
         warnings.warn(
             f"the converted model misses the target of {target} ({last.check}), and raising the layers whose"
             " qconfigs leave their precision open does not help. Give the others default_qconfig too.",

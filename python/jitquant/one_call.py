@@ -136,15 +136,12 @@ def quantize(
             rest = calibrate_on_most(original, prepared, batch_calls, operator.length_hint(batches), show)
             result = _checked(original, prepared, rest, target, show)
     check = Check.saved_in(result)
-    if min_sqnr_db is not None and (check is None or check.sqnr_db is None):
-        raise ValueError(
-            "min_sqnr_db needs a floating-point output that keeps its shape when quantized, and the model"
-            " has none"
-        )
+    if min_sqnr_db is not None and check is None:
+        raise ValueError("min_sqnr_db needs an output that is a tensor with elements, and the model has none")
     if batches is not None and check is None:
         warnings.warn(
-            "the quantized model could not be checked: it returns no tensor that has elements and the same"
-            " shape as in float. Check its results yourself, or pass a metric.",
+            "the quantized model could not be checked: it returns no tensor that has elements."
+            " Check its results yourself, or pass a metric.",
             stacklevel=4,
         )
     _warn_if_all_float(result)

@@ -21,7 +21,7 @@ constexpr double kUnevenRatio = 10, kShieldedUnevenRatio = 20;
 constexpr double kChannelUnitsRatio = 30;
 // Results of a trained layer vary by about 1. A bias of more than this cancels an offset that int8 would
 // blur them with, and one of more than the second does so even in fp16.
-constexpr double kInt8Bias = 2, kFp16Bias = 16;
+constexpr double kInt8Bias = 0.75, kFp16Bias = 16;
 // The noise that a table's columns may have, each as a share of its own variance, on average: 30 dB.
 constexpr double kTableNoise = 1e-3;
 // 15 dB for a table that is tied to a linear layer. It is no list of raw features, and would be stored twice.
@@ -119,10 +119,11 @@ std::optional<at::Tensor> unitGains(const Layer& layer) {
   if (!layer.settings.leavesChoice()) return std::nullopt;
   const at::Tensor norms = columnNorms(layer), used = norms.masked_select(norms.gt(0));
   const double ratio = layer.exposure == Exposure::Shielded ? kShieldedUnevenRatio : kUnevenRatio;
-  if (used.numel() == 0 || !std::isfinite(used.max().item<double>()) ||
-      used.max().item<double>() <= ratio * used.min().item<double>()) {
+  if (used.numel() == 0 || !std::isfinite(used.max().item<double>())) return std::nullopt;
+  const bool ignoresRawFeature =
+      layer.kind == LayerKind::Linear && readsRawInput(layer) && used.numel() < norms.numel();
+  if (!ignoresRawFeature && used.max().item<double>() <= ratio * used.min().item<double>())
     return std::nullopt;
-  }
   // A feature that no weight reads may be of any size, so it must not set the scale of the others.
   return norms.clamp_min(used.min().item<double>() / 1024).div(used.median());
 }

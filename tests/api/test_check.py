@@ -233,3 +233,37 @@ def test_a_first_dimension_that_does_not_count_samples():
 
     model = Mixing(body=with_touchy_branch(), weights=torch.rand(32, 16)).eval()
     assert raised(in_steps(model, batches())) == {"body.touchy.layer"}
+
+
+class Finished(Parts):
+    def forward(self, x):
+        return self.finish(self.touchy(x), self.sound(x))
+
+
+FINISHES = {
+    "small_columns": lambda touchy, sound: torch.cat([1000 * sound[:, :1], touchy[:, :3]], 1),
+    "rare_hits": lambda touchy, sound: touchy > 1.4,
+    "changed_size": lambda touchy, sound: (touchy[touchy > 1.4], sound),
+}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("name", FINISHES)
+@by_both_routes
+def test_harm_to_a_small_part_of_the_outputs_is_seen(convert, name):
+    model = Finished(touchy=Touchy(0.01), sound=nn.Linear(32, 16), finish=FINISHES[name]).eval()
+    assert "touchy.layer" in raised(convert(jitquant.trace(model, batches()[0]), batches()))
+
+
+def test_convert_says_when_it_could_not_check():
+    class Counting(Parts):
+        def forward(self, x):
+            return float(self.layer(x).sum())
+
+    with pytest.warns(UserWarning, match="could not be checked"):
+        in_steps(Counting(layer=nn.Linear(32, 16)), batches())
+
+
+def test_the_kept_inputs_cannot_be_preserved():
+    with pytest.raises(ValueError, match="hold calibration data"):
+        in_steps(with_touchy_branch(), batches(), preserved_attrs=["_jitquant_inputs"])

@@ -57,7 +57,8 @@ def test_a_method_that_takes_another_type_converts_unchecked():
             return self.layer(x.to(device))
 
     model, batch = OnDevice(layer=nn.Linear(8, 8)).eval(), (torch.randn(4, 8), torch.device("cpu"))
-    assert jitquant.report(jitquant.convert_jit(prepared(model, batch))).check is None
+    with pytest.warns(UserWarning, match="none of its calls could be kept"):
+        assert jitquant.report(jitquant.convert_jit(prepared(model, batch))).check is None
     assert jitquant.report(jitquant.quantize(model, [batch], qconfig_dict=EVERY_LAYER)).check.sqnr_db > 30
 
 

@@ -88,7 +88,7 @@ def fragile():
 def test_a_collapse_is_repaired_by_raising_only_the_harmful_layer():
     model, x = fragile(), torch.randn(16, 4, 6, 6)
     converted = jitquant.quantize(model, x.split(4))
-    assert schemes(converted) == {"0": "static", "2": "float", "4": "static"}
+    assert schemes(converted) == {"0": "static", "2": "fp16", "4": "static"}
     assert "accuracy" in reasons(converted)["2"]
     assert_same_behaviour(model, converted, x)
 
@@ -206,7 +206,7 @@ class Signs(Parts):
 def test_a_collapse_is_seen_behind_a_mask_or_a_decision(wrapper):
     model, batches = wrapper(layer=fragile()).eval(), torch.randn(16, 4, 6, 6).split(4)
     converted = jitquant.quantize(model, batches)
-    assert schemes(converted)["layer.2"] == "float"
+    assert schemes(converted)["layer.2"] == "fp16"
     (output,) = jitquant.compare(model, converted, batches).outputs
     assert output.agreement > 0.9 if wrapper is Signs else 20 < output.sqnr_db < 70
 
@@ -214,7 +214,7 @@ def test_a_collapse_is_seen_behind_a_mask_or_a_decision(wrapper):
 def test_a_warning_when_nothing_can_be_checked():
     class Distinct(Parts):
         def forward(self, x):
-            return torch.unique(self.layer(x))
+            return self.layer(x)[:0]
 
     with pytest.warns(UserWarning, match="could not be checked"):
         jitquant.quantize(Distinct(layer=conv(1, 1, 1)).eval(), [torch.randn(2, 1, 32, 32)])
@@ -228,7 +228,7 @@ def test_a_lone_batch_that_cannot_be_split():
 def test_the_layers_of_a_frozen_model_are_told_apart():
     model, batches = torch.jit._freeze.freeze(compiled(fragile())), torch.randn(16, 4, 6, 6).split(4)
     converted = jitquant.quantize(model, batches)
-    assert [layer.scheme for layer in jitquant.report(converted).layers] == ["static", "float", "static"]
+    assert [layer.scheme for layer in jitquant.report(converted).layers] == ["static", "fp16", "static"]
     assert "conv2d #3" in str(jitquant.report(converted))
     assert "conv2d #3" in str(jitquant.compare(model, converted, batches))
 
@@ -265,7 +265,7 @@ def test_an_embedding_keeps_its_max_norm():
     ("make", "batches", "why"),
     [
         (lambda: mlp().double(), [torch.eye(16, dtype=torch.float64)], "is not a dense float32 tensor"),
-        (lambda: nn.Sequential(conv(1, 2)), None, "'0': it is too small"),
+        (lambda: nn.Sequential(conv().double()), None, "'0': .*is not a dense float32 tensor"),
         (nn.ReLU, None, "calls no linear"),
     ],
 )

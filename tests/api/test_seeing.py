@@ -151,3 +151,14 @@ def test_each_op_runs_between_its_clocks(models):
         i for i, kind in enumerate(kinds) if kind.startswith(("jitquant::conv", "jitquant::linear"))
     ):
         assert kinds[place - 1] == kinds[place + 1] == "prim::TimePoint"
+
+
+def flattening_hook(module, inputs: tuple[torch.Tensor]) -> tuple[torch.Tensor]:
+    return (inputs[0].flatten(1),)
+
+
+def test_compare_runs_the_hooks_of_the_model():
+    model, x = nn.Sequential(nn.Linear(128, 64)).eval(), torch.randn(16, 2, 64)
+    model.register_forward_pre_hook(flattening_hook)
+    (layer,) = jitquant.compare(model, jitquant.quantize(model, [x]), [x]).layers
+    assert layer.sqnr_db > 30 and layer.latency_ms > 0

@@ -138,3 +138,11 @@ def test_the_report_knows_the_error_of_a_layer_with_a_baseline():
     x = raw("both", model[0].weight, model[0].bias, 256, 300)
     (layer,) = jitquant.compare(model, calibrate(model, x), [x]).layers
     assert "baseline" in jitquant.report(calibrate(model, x)).layers[0].methods and 35 < layer.sqnr_db < 50
+
+
+@either_route
+def test_a_large_feature_that_no_weight_reads_does_no_harm(convert):
+    model, x = nn.Sequential(nn.Linear(512, 256)).eval(), torch.randn(256, 512)
+    model[0].weight.data[:, 7] = 0
+    x[:, 7] = torch.arange(256) + 1000
+    assert varying_db(model(x), convert(model, x)(x)) > 30

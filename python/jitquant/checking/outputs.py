@@ -23,6 +23,10 @@ STRAY_SHARE = 0.002
 # the top class's lead over the middle one.
 TIE_OF_USUAL_LEAD, TIE_OF_OWN_RANGE = 0.1, 0.05
 MAX_COLOURS = 4
+# Up to this many columns of a matrix are separate answers, each perhaps in a unit of its own.
+MAX_TARGETS = 32
+# Changes are counted among no fewer answers than this.
+MIN_ANSWERS = 20
 
 
 class Scores(NamedTuple):
@@ -54,6 +58,7 @@ class FloatOutput:
     def __init__(self, pairs: list[Pair]) -> None:
         self._values, self._counted, noises = [], [], []
         self._row_noises: list[Tensor] = []
+        self._matrix_noises: list[Tensor] = []
         for want, got in pairs:
             want, got = want.double(), got.double()
             is_same = (want == got) | (want.isnan() & got.isnan())
@@ -62,6 +67,8 @@ class FloatOutput:
             self._counted.append(is_counted)
             squares = (want - got).where(~is_same, 0).square().nan_to_num(math.inf, math.inf)
             noises.append(_by_sample(squares))
+            if want.dim() == 2 and want.size(1) <= MAX_TARGETS:
+                self._matrix_noises.append(squares)
             if want.dim() == 3 and want.size(2) >= MIN_VALUES:
                 # A row that is louder than the others may err as much more.
                 spreads = self._values[-1].var(2)
@@ -111,6 +118,23 @@ class FloatOutput:
         noises = torch.cat(self._row_noises)
         return decibels(self.power(), float(noises.topk(1 + int(STRAY_SHARE * len(noises))).values[-1]))
 
+    def worst_column_db(self) -> float:
+        """Of the columns that vary in most samples."""
+        if (
+            not self._matrix_noises
+            or len(self._matrix_noises) < len(self._values)
+            or len({x.size(1) for x in self._values}) > 1
+        ):
+            return math.inf
+        values, noises = torch.cat(self._values), torch.cat(self._matrix_noises).mean(0)
+        if len(values) < MIN_VALUES:
+            return math.inf
+        variances = values.var(0)
+        varies = (values != values.median(0).values).double().mean(0) > 0.75
+        varies &= variances > CONSTANT_FEATURES_SHARE * values.square().mean(0)
+        pairs = zip(variances[varies].tolist(), noises[varies].tolist(), strict=True)
+        return min((decibels(*pair) for pair in pairs), default=math.inf)
+
     def worst_sample_db(self) -> float:
         """A sample that lies near the mean is held to the average signal, unless it is itself quiet."""
         rows = [x.reshape(len(x), -1) for x in self._values]
@@ -147,18 +171,27 @@ def _changed_classes(pairs: list[Pair]) -> Tensor:
     )
 
 
+def _changed_integers(pairs: list[Pair]) -> Tensor:
+    """A flag for each answer. Where one value is most of them, as in a mask of rare hits, it is no answer."""
+    want, got = (torch.cat([x.flatten().long() for x in side]) for side in zip(*pairs, strict=True))
+    is_usual = want == want.median()
+    if is_usual.double().mean() < 0.75:
+        return want != got
+    flags = (want != got)[~is_usual | (want != got)]
+    return torch.cat([flags, flags.new_zeros(max(min(MIN_ANSWERS, len(want)) - len(flags), 0))])
+
+
 def scores(examples: list[Example], wanted: list[Any], given: list[Any]) -> Scores:
     outputs = collections.defaultdict(list)
+    sizes: dict[str, list[tuple[int, int]]] = collections.defaultdict(list)
     for example, wants, gots in zip(examples, wanted, given, strict=True):
         count, prefix = example.call.samples(), example.output_name
         for (name, want), (_, got) in zip(named_tensors(wants, prefix), named_tensors(gots), strict=False):
+            if want.is_nested or want.layout != torch.strided:
+                continue
+            sizes[name].append((want.numel(), got.numel()))
             # Where shapes depend on the data, as after a threshold, elements do not correspond.
-            if (
-                not want.is_nested
-                and want.layout == torch.strided
-                and want.shape == got.shape
-                and want.numel()
-            ):
+            if want.shape == got.shape and want.numel():
                 has_samples = want.dim() > 0 and len(want) == count
                 outputs[name].append(Pair(want, got) if has_samples else Pair(want[None], got[None]))
 
@@ -167,12 +200,18 @@ def scores(examples: list[Example], wanted: list[Any], given: list[Any]) -> Scor
         if any(pair.want.is_floating_point() for pair in pairs):
             floats[name], flags = FloatOutput(pairs), _changed_classes(pairs)
         else:
-            flags = torch.cat([(want != got).flatten() for want, got in pairs])
+            flags = _changed_integers(pairs)
         if len(flags):
             changes[name] = max(int(flags.sum()) - 1, 0) / len(flags)
+    for name, counts in sizes.items():
+        if differences := sum(abs(a - b) for a, b in counts):
+            changes[name] = max(changes.get(name, 0), differences / max(sum(map(max, counts)), MIN_ANSWERS))
     return Scores(
         min((x.sqnr_db() for x in floats.values()), default=None),
-        min((min(x.worst_sample_db(), x.worst_row_db()) for x in floats.values()), default=None),
+        min(
+            (min(x.worst_sample_db(), x.worst_row_db(), x.worst_column_db()) for x in floats.values()),
+            default=None,
+        ),
         changes,
         {name: x.power() for name, x in floats.items()},
     )

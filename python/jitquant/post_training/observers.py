@@ -143,6 +143,7 @@ class ChannelRanges(nn.Module):
         self.extremes = self.pending = torch.zeros(2, 2, 1)
         self.images = self.pending_images = 0
         self.has_varied = self.pending_varied = False
+        self.last_image = torch.zeros(0)
 
     @torch.jit.export
     def begin(self) -> None:
@@ -153,7 +154,12 @@ class ChannelRanges(nn.Module):
         by_image = by_image.reshape(-1, 2, by_image.size(-1))
         half = (torch.arange(len(by_image)) + self.pending_images) % 2
         self.pending_images += len(by_image)
-        self.pending_varied = self.pending_varied or bool((by_image.amax(0).sum(0) > 0).any())
+        # With one pixel and one image to a call, only the calls differ.
+        is_new = self.last_image.shape == by_image[-1].shape and not torch.equal(
+            self.last_image, by_image[-1]
+        )
+        self.pending_varied = self.pending_varied or is_new or bool((by_image.amax(0).sum(0) > 0).any())
+        self.last_image = by_image[-1].clone()
         extremes = torch.stack([(by_image * (half == i)[:, None, None]).amax(0) for i in range(2)])
         # With the wrong number of channels, the layer itself is about to raise.
         if self.pending.size(2) in [1, extremes.size(2)]:

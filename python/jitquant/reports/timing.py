@@ -78,6 +78,9 @@ def op_latencies_ms(model: ScriptModule, call: Call, seconds: float = 0.3) -> li
     runs: list[collections.Counter[int]] = []
 
     def run(*args: Any, **kwargs: Any) -> None:
+        for hook in model._forward_pre_hooks.values():  # they are no part of the graph
+            if (changed := hook(model, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
         rest = [kwargs.get(parameter.name, parameter.default_value) for parameter in parameters[len(args) :]]
         _, marks = function(model._c, *args, *rest, [])
         runs.append(collections.Counter())

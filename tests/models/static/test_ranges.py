@@ -123,6 +123,40 @@ def test_a_quiet_sample_keeps_its_detail_behind_large_biases(between):
     assert sqnr_db(want, got) > 30
 
 
+def listener():
+    layers = nn.Conv1d(1, 32, 10, 5, bias=False), nn.GELU(), nn.Conv1d(32, 32, 3, 2, bias=False)
+    return nn.Sequential(*layers).eval()
+
+
+@pytest.mark.parametrize(("length", "level"), [(4, 2.9), (64, 1.5)])
+def test_a_short_burst_in_a_long_sample_is_not_clipped(length, level):
+    model, x = listener(), 2 * torch.rand(1, 1, 160000) - 1
+    converted = guessing(model, 2 * torch.rand(4, 1, 4000) - 1)
+    x[..., 500 : 500 + length] = level
+    assert sqnr_db(model(x)[..., 48:57], converted(x)[..., 48:57]) > 28
+
+
+@pytest.mark.parametrize("factor", [0.1, 0.01])
+@either_route
+def test_a_quiet_passage_keeps_its_detail(convert, factor):
+    model, x = listener(), torch.randn(1, 1, 16000)
+    converted = convert(model, torch.randn(8, 1, 4000))
+    x[..., 12000:] *= factor
+    assert sqnr_db(model(x)[..., 1210:], converted(x)[..., 1210:]) > 28
+
+
+def test_a_quiet_patch_of_an_image_keeps_its_detail():
+    model, x = three_convs(), torch.rand(1, 3, 48, 48)
+    converted = guessing(model, torch.rand(8, 3, 24, 24))
+    x[..., :24, :24] /= 100
+    assert sqnr_db(model(x)[..., :20, :20], converted(x)[..., :20, :20]) > 28
+
+
+def test_single_pixels_in_batches_of_one_are_not_constant_data():
+    converted = guessing(chain(conv(32, 32, 1)), *torch.randn(40, 1, 32, 1, 1))
+    assert schemes(converted) == {"0": "static"}
+
+
 def test_an_input_within_range_may_still_be_loud_inside():
     """A tone that matches a filter, where calibration had only noise."""
     model = chain(nn.Conv1d(1, 16, 256), nn.ReLU(), nn.Conv1d(16, 16, 1))

@@ -7,6 +7,7 @@
 #include "ops/runtime/scratch.h"
 #include "ops/static/elementwise/channels.h"
 #include "ops/static/layers/refits.h"
+#include "ops/static/values/probes.h"
 #include "ops/static/values/quantize.h"
 
 namespace jitquant::ops {
@@ -183,6 +184,15 @@ bool FittedConv::hasFaintSample(const at::Tensor& x, double share) const {
   return !faintSamples(x, share * given_.usualContrast).empty();
 }
 
+// A quiet passage of a signal still carries its message, while a part of an image is often just grey.
+bool FittedConv::hasQuietPart(const at::Tensor& x) const {
+  const double least = given_.usualMagnitude / (x.dim() == 3 ? 8 : 32);
+  for (int64_t i = 0; i < x.size(0) && least > 0; ++i) {
+    if (quietestPart(x, i).magnitude < least) return true;
+  }
+  return false;
+}
+
 // Any other float input has left its grid in the op before, and is judged sample by sample.
 bool FittedConv::suitsInputGrid(const at::Tensor& x) const {
   if (!isFloat(x)) return true;
@@ -190,7 +200,7 @@ bool FittedConv::suitsInputGrid(const at::Tensor& x) const {
   const double magnitude = static_cast<double>(grid.scale) * std::max(grid.zeroPoint, 255 - grid.zeroPoint);
   return grid.exists() && given_.takesFloat &&
          misfitsOfFloats(given_.op, "x", x, grid, kernels::kQuietInputShare * magnitude).empty() &&
-         !hasFaintSample(x, kFaintShare);
+         !hasFaintSample(x, kFaintShare) && !hasQuietPart(x);
 }
 
 FittedConv::Attempt FittedConv::attempt(const at::Tensor& x, const at::Tensor& residual) const {

@@ -44,6 +44,7 @@ class FittedConv {
   Outcome runSample(at::Tensor x, at::Tensor residual, bool hasFailed) const;
   at::Tensor refit(const at::Tensor& x, const at::Tensor& residual) const;
   bool hasFaintSample(const at::Tensor& x, double share) const;
+  bool hasQuietPart(const at::Tensor& x) const;
   bool suitsInputGrid(const at::Tensor& x) const;
   // With the calibrated scales.
   Attempt attempt(const at::Tensor& x, const at::Tensor& residual) const;

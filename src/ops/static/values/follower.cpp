@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "ops/static/values/probes.h"
 #include "ops/static/values/quantize.h"
 #include "ops/static/values/samples.h"
 

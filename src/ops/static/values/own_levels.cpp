@@ -5,6 +5,7 @@
 
 #include "kernels/add.h"
 #include "ops/runtime/active_isa.h"
+#include "ops/static/values/probes.h"
 #include "ops/static/values/quantize.h"
 
 namespace jitquant::ops {
@@ -50,6 +51,7 @@ c10::SmallVector<Levels, 2> UnusualSample::onOwnGrids() const {
 // What a sample says lies in how each channel varies, so each pixel is compared with one that is far from it.
 // Zeros, of which a ReLU makes many, are exact at any scale.
 bool UnusualSample::isCoarse(const Levels& levels) const {
+  if (quietestPart(x_, 0).contrast < kLeastVariation / 2 * levels.grid.scale) return true;
   const int64_t channels = x_.size(1), elements = x_.numel(), half = elements / channels / 2 * channels;
   const int64_t count = half > 0 ? half : elements;
   const int64_t distances =

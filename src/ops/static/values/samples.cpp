@@ -1,12 +1,12 @@
 #include "ops/static/values/samples.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <iterator>
 
 #include "kernels/packed_matrix.h"
 #include "ops/runtime/active_isa.h"
+#include "ops/static/values/probes.h"
 #include "ops/static/values/quantize.h"
 
 namespace jitquant::ops {
@@ -24,7 +24,9 @@ bool clipsTooMuch(const float* values, int64_t count, const kernels::Extremes& e
   const float inverseScale = 1 / grid.scale, zeroPoint = static_cast<float>(grid.zeroPoint);
   const float excess =
       std::max(extremes.high * inverseScale + zeroPoint - 255, -extremes.low * inverseScale - zeroPoint);
-  if (excess < 1) return false;
+  // Here the worst element is known at no cost, so a short burst in a long sample is seen too.
+  constexpr float kToleratedExcess = 48;
+  if (excess < 1 || excess > kToleratedExcess) return excess >= 1;
   constexpr int64_t kPiece = 4096;
   int64_t sum = 0;
   const kernels::ClippingSums clipping{
@@ -34,29 +36,6 @@ bool clipsTooMuch(const float* values, int64_t count, const kernels::Extremes& e
                                                          inverseScale, zeroPoint, clipping, 0);
   }
   return clipsTooMuch(sum, count);
-}
-
-// Of the sample of `x` that starts at `values`. Each probe has its own place in every dimension, and a
-// partner half of `far` away.
-template <class T>
-double contrastOf(const T* values, const at::Tensor& x, int64_t far) {
-  constexpr uint32_t kProbes = 256;
-  // Steps that are far from every simple fraction spread the probes evenly.
-  constexpr std::array<uint32_t, 4> kSteps{0xdb4f0b91, 0xbbe05633, 0xa0f2ec75, 0x89e18285};
-  const at::IntArrayRef sizes = x.sizes(), strides = x.strides();
-  double sum = 0;
-  for (uint32_t probe = 0; probe < kProbes; ++probe) {
-    int64_t offset = 0, apart = sizes[far] / 2 * strides[far];
-    for (int64_t dim = 1; dim < std::ssize(sizes); ++dim) {
-      const uint32_t phase = probe * kSteps[dim % kSteps.size()];
-      const auto place =
-          static_cast<int64_t>(static_cast<double>(phase) * 0x1p-32 * static_cast<double>(sizes[dim]));
-      offset += place * strides[dim];
-      if (dim == far && place >= sizes[dim] / 2) apart = -apart;
-    }
-    sum += std::abs(static_cast<double>(values[offset]) - values[offset + apart]);
-  }
-  return sum / kProbes;
 }
 
 }  // namespace
@@ -126,24 +105,6 @@ Samples misfitsOfFloats(const char* op, const char* name, const at::Tensor& x, G
       misfits.push_back(i);
   }
   return misfits;
-}
-
-Samples faintSamples(const at::Tensor& x, double faintBelow) {
-  if (faintBelow <= 0 || x.dim() < 3 || x.numel() == 0) return {};
-  const auto spatial = x.sizes().slice(2);
-  const int64_t dim = 2 + (std::ranges::max_element(spatial) - spatial.begin());
-  if (x.size(dim) < 2) return {};
-  const auto contrast = [&](const auto* values, int64_t sample) {
-    return contrastOf(values + sample * x.stride(0), x, dim);
-  };
-  Samples faint;
-  for (int64_t i = 0; i < x.size(0); ++i) {
-    const bool isBytes = x.scalar_type() == at::kByte;
-    if ((isBytes ? contrast(x.const_data_ptr<uint8_t>(), i) : contrast(x.const_data_ptr<float>(), i)) <
-        faintBelow)
-      faint.push_back(i);
-  }
-  return faint;
 }
 
 Samples samplesOffGrid(const at::Tensor& x, const at::Tensor& bytes, Grid grid) {

@@ -43,10 +43,6 @@ Samples misfitsOfResult(const at::Tensor& bytes, Grid grid, double quietBelow, c
 // The same for float32 values that are yet to be rounded.
 Samples misfitsOfFloats(const char* op, const char* name, const at::Tensor& x, Grid grid, double quietBelow);
 
-// The samples of a [batch, channels, ...] tensor in which far pixels of a channel differ by less than
-// `faintBelow` on average. That is in the tensor's own units, uint8 or float32, and is estimated from a few.
-Samples faintSamples(const at::Tensor& x, double faintBelow);
-
 // The samples of `x` whose values are not exactly those that `bytes`, its rounded form, stands for.
 Samples samplesOffGrid(const at::Tensor& x, const at::Tensor& bytes, Grid grid);
 
