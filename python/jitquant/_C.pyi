@@ -109,6 +109,7 @@ class Refit:
         self,
         correction: Tensor | None = None,
         output_gains: Tensor | None = None,
+        input_means: Tensor | None = None,
         input_magnitude: float = 0,
         input_contrast: float = 0,
     ) -> None: ...

@@ -241,7 +241,7 @@ class Int8Layer:
             fitted.correction if fitted.correction is None or gains is None else fitted.correction * gains
         )
         contrast = (pixels - pixels.roll(len(pixels) // 3, 0)).abs().mean()
-        return _C.Refit(correction, gains, float(pixels.abs().mean()), float(contrast))
+        return _C.Refit(correction, gains, pixels.mean(0), float(pixels.abs().mean()), float(contrast))
 
     def _format(self, layer: _C.Layer, weight: _C.Int8Weight, fitted: Fit) -> "_C.WeightFormat":
         rounding, refit = fitted.rounding, self._refit(fitted)

@@ -128,6 +128,7 @@ class PatternFuser {
 
   void addRefit(Arguments& arguments, const Refit& refit) const {
     arguments.add({{"correction", refit.correction},
+                   {"usual_means", refit.inputMeans},
                    {"usual_magnitude", refit.inputMagnitude},
                    {"usual_contrast", refit.inputContrast},
                    {"takes_float", roundsBySample(head_)}});

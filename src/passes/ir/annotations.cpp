@@ -17,6 +17,7 @@ Symbol shiftKey() { return Symbol::attr("shift"); }
 Symbol gainKey() { return Symbol::attr("gain"); }
 Symbol refitKey() { return Symbol::attr("refit"); }
 Symbol correctionKey() { return Symbol::attr("correction"); }
+Symbol inputMeansKey() { return Symbol::attr("input_means"); }
 Symbol foldedGainsKey() { return Symbol::attr("folded_gains"); }
 Symbol scaleKey(const Use& use) { return Symbol::attr("scale" + std::to_string(use.offset)); }
 Symbol zeroPointKey(const Use& use) { return Symbol::attr("zero_point" + std::to_string(use.offset)); }
@@ -68,12 +69,14 @@ void setRowRounding(Node* node, const RowRounding& rounding) {
 std::optional<Refit> refitOf(const Node* node) {
   if (!node->hasAttribute(refitKey())) return std::nullopt;
   return Refit{tensorAttribute(node, correctionKey()), tensorAttribute(node, foldedGainsKey()),
-               node->fs(refitKey()).front(), node->fs(refitKey()).back()};
+               tensorAttribute(node, inputMeansKey()), node->fs(refitKey()).front(),
+               node->fs(refitKey()).back()};
 }
 
 void setRefit(Node* node, const Refit& refit) {
   node->fs_(refitKey(), {refit.inputMagnitude, refit.inputContrast});
   if (refit.correction) node->t_(correctionKey(), *refit.correction);
+  if (refit.inputMeans) node->t_(inputMeansKey(), *refit.inputMeans);
   if (refit.outputGains) node->t_(foldedGainsKey(), *refit.outputGains);
 }
 

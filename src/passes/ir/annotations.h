@@ -27,14 +27,14 @@ struct RowRounding {
   bool operator==(const RowRounding& other) const;
 };
 
-// What a convolution needs to run a sample that its calibrated scales do not fit. The tensors have a value
-// for each output channel.
+// What a convolution needs to run a sample that its calibrated scales do not fit.
 struct Refit {
   // The part of the bias that makes up for rounding inputs like those of calibration.
   std::optional<at::Tensor> correction = std::nullopt;
   // Factors that are folded into the weight, and by which the bounds of a clamp after it should have grown.
   std::optional<at::Tensor> outputGains = std::nullopt;
-  // The mean magnitude of those inputs. The correction grows and shrinks with it.
+  // The mean of each channel of those inputs, and their mean magnitude.
+  std::optional<at::Tensor> inputMeans = std::nullopt;
   double inputMagnitude = 0;
   // The mean difference between two of their pixels in one channel. 0 if it is not known.
   double inputContrast = 0;

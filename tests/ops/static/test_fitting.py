@@ -121,7 +121,13 @@ def test_a_large_offset_takes_a_second_pass():
 def test_the_correction_follows_the_size_of_a_refitted_sample():
     correction = torch.ones(8)
     (packed, weight), x = packed_conv((8, 8, 1, 1), bias=correction), torch.rand(1, 8, 9, 9) / 10
-    options = {"takes_float": True, "quiet_below": 0.0, "correction": correction, "usual_magnitude": 0.5}
+    options = {
+        "takes_float": True,
+        "quiet_below": 0.0,
+        "correction": correction,
+        "usual_means": torch.full((8,), 0.5),
+        "usual_magnitude": 0.5,
+    }
     assert sqnr_db(functional.conv2d(x, weight) + 0.1, ops.conv2d(x, 1 / 255, 0, packed, **options)) > 25
 
 

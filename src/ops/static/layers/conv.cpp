@@ -14,7 +14,8 @@ at::Tensor conv(const at::Tensor& x, double xScale, int64_t xZeroPoint,
                 const std::optional<at::Tensor>& residual, double residualScale, int64_t residualZeroPoint,
                 std::string_view activation, double alpha, const OptionalTensor& gains, bool takesFloat,
                 std::optional<double> quietBelow, double shift, const OptionalTensor& correction,
-                double usualMagnitude, double usualContrast, const OptionalTensor& boundGains) {
+                const OptionalTensor& usualMeans, double usualMagnitude, double usualContrast,
+                const OptionalTensor& boundGains) {
   const char* op = convName(kDims, kTransposed);
   weight->geometry().checkKind(kDims, kTransposed);
   checkTakesFloat(op, x, takesFloat);
@@ -33,6 +34,7 @@ at::Tensor conv(const at::Tensor& x, double xScale, int64_t xZeroPoint,
                              *quietBelow,
                              shift,
                              correction,
+                             usualMeans,
                              usualMagnitude,
                              usualContrast,
                              boundGains});
@@ -51,9 +53,10 @@ at::Tensor conv(const at::Tensor& x, double xScale, int64_t xZeroPoint,
 template <int kDims, bool kTransposed>
 void defineConv(torch::Library& m) {
   const char* schema = JITQUANT_LAYER_SCHEMA(
-      JITQUANT_PACKED_CONV, ", " JITQUANT_FITTING_SCHEMA
-                            ", float shift=0., Tensor? correction=None, float usual_magnitude=0., float "
-                            "usual_contrast=0., Tensor? bound_gains=None");
+      JITQUANT_PACKED_CONV,
+      ", " JITQUANT_FITTING_SCHEMA
+      ", float shift=0., Tensor? correction=None, Tensor? usual_means=None, float usual_magnitude=0., float "
+      "usual_contrast=0., Tensor? bound_gains=None");
   m.def(c10::str(convName(kDims, kTransposed), schema).c_str(), &conv<kDims, kTransposed>);
 }
 

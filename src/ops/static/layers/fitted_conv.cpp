@@ -171,13 +171,26 @@ FittedConv::Outcome FittedConv::runSample(at::Tensor x, at::Tensor residual, boo
 at::Tensor FittedConv::refit(const at::Tensor& x, const at::Tensor& residual) const {
   const auto parts =
       UnusualSample(given_.op, given_.shift != 0 ? x.detach().add(given_.shift) : x).onOwnGrids();
-  if (!correction_.data()) return convolveToFloat(parts, residual);
-  // The correction is the weight's error times the mean input, so it grows with the sample. Where it also
-  // takes back a shift, it goes with that.
-  const double share =
-      given_.shift == 0 && given_.usualMagnitude > 0 ? meanMagnitude(parts) / given_.usualMagnitude : 0;
-  constexpr double kTolerance = 0.2;
-  return convolveToFloat(parts, residual, std::abs(share - 1) < kTolerance ? 1 : share);
+  return convolveToFloat(parts, residual, correction_.data() ? correctionShareFor(parts) : 1);
+}
+
+// The correction is the weight's error times the usual mean of the input, so a sample needs as much of it as
+// it has of that mean. Where the correction also takes back a shift, it goes with that.
+double FittedConv::correctionShareFor(c10::ArrayRef<Levels> input) const {
+  const FeatureVector usual(given_.op, "usual_means", given_.usualMeans,
+                            given_.weight.geometry().inChannels());
+  if (given_.shift != 0 || !usual.data()) return 0;
+  const std::vector<double> means = channelMeans(input);
+  double product = 0, square = 0;
+  for (size_t c = 0; c < means.size(); ++c) {
+    product += means[c] * usual.data()[c];
+    square += static_cast<double>(usual.data()[c]) * usual.data()[c];
+  }
+  if (square == 0 || given_.usualMagnitude <= 0) return 0;
+  // A usual mean near zero is mostly chance, so the share may not run far ahead of the sample's size.
+  const double share = std::clamp(product / square, 0., 4 * meanMagnitude(input) / given_.usualMagnitude);
+  constexpr double kTolerance = 0.1;  // within which the bias serves as it is
+  return std::abs(share - 1) < kTolerance ? 1 : share;
 }
 
 bool FittedConv::hasFaintSample(const at::Tensor& x, double share) const {

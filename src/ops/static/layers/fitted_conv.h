@@ -20,6 +20,7 @@ class FittedConv {
     double quietBelow;
     double shift;
     const OptionalTensor& correction;
+    const OptionalTensor& usualMeans;
     double usualMagnitude, usualContrast;
     const OptionalTensor& boundGains;
   };
@@ -43,6 +44,7 @@ class FittedConv {
   at::Tensor runWithOddResidual(const at::Tensor& x, const at::Tensor& residual) const;
   Outcome runSample(at::Tensor x, at::Tensor residual, bool hasFailed) const;
   at::Tensor refit(const at::Tensor& x, const at::Tensor& residual) const;
+  double correctionShareFor(c10::ArrayRef<Levels> input) const;
   bool hasFaintSample(const at::Tensor& x, double share) const;
   bool hasQuietPart(const at::Tensor& x) const;
   bool suitsInputGrid(const at::Tensor& x) const;

@@ -76,6 +76,28 @@ Levels UnusualSample::roundingError(const Levels& coarse) const {
   return fine;
 }
 
+std::vector<double> channelMeans(c10::ArrayRef<Levels> parts) {
+  constexpr int64_t kPiece = 256;  // pixels whose sum fits 16 bits
+  const int64_t channels = parts.front().bytes.size(1), pixels = parts.front().bytes.numel() / channels;
+  std::vector<double> means(channels);
+  std::vector<uint16_t> sums(channels);
+  for (const Levels& part : parts) {
+    const auto* bytes = part.bytes.const_data_ptr<uint8_t>();
+    for (int64_t first = 0; first < pixels; first += kPiece) {
+      const int64_t count = std::min(kPiece, pixels - first);
+      std::ranges::fill(sums, 0);
+      for (int64_t pixel = 0; pixel < count; ++pixel, bytes += channels) {
+#pragma omp simd
+        for (int64_t c = 0; c < channels; ++c) sums[c] += bytes[c];
+      }
+      for (int64_t c = 0; c < channels; ++c)
+        means[c] += static_cast<double>(sums[c] - count * part.grid.zeroPoint) * part.grid.scale /
+                    static_cast<double>(pixels);
+    }
+  }
+  return means;
+}
+
 double meanMagnitude(c10::ArrayRef<Levels> parts) {
   double sum = 0;
   for (const Levels& part : parts)

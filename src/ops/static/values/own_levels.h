@@ -32,6 +32,9 @@ class UnusualSample {
   kernels::Extremes extremes_;
 };
 
+// The mean of each channel of their sum.
+std::vector<double> channelMeans(c10::ArrayRef<Levels> parts);
+
 // About the mean magnitude of their sum.
 double meanMagnitude(c10::ArrayRef<Levels> parts);
 
