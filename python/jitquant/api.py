@@ -140,7 +140,7 @@ def _checked(prepared: ScriptModule, plan: _C.Plan, debug: bool, show: Show) -> 
     raised = search.spending_spare_time(search.reaching_target({}))
     first, last = search.trial({}), search.trial(raised)
     if not last.check.has_figures():
-        _warn_unchecked("it returns no tensor that has elements")
+        _warn_unchecked("it returns no tensor, or only empty ones or zeros")
     elif last.margin < 0:
         warnings.warn(
             f"the converted model misses the target of {target} ({last.check}), and raising the layers whose"

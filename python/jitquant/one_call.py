@@ -140,7 +140,7 @@ def quantize(
         raise ValueError("min_sqnr_db needs an output that is a tensor with elements, and the model has none")
     if batches is not None and check is None:
         warnings.warn(
-            "the quantized model could not be checked: it returns no tensor that has elements."
+            "the quantized model could not be checked: it returns no tensor, or only empty ones or zeros."
             " Check its results yourself, or pass a metric.",
             stacklevel=4,
         )

@@ -264,6 +264,16 @@ def test_convert_says_when_it_could_not_check():
         in_steps(Counting(layer=nn.Linear(32, 16)), batches())
 
 
+def test_results_that_are_all_zero_do_not_count_as_a_check():
+    class Muted(Parts):
+        def forward(self, x):
+            return self.layer(x) * self.gain
+
+    with pytest.warns(UserWarning, match="could not be checked"):
+        converted = in_steps(Muted(layer=nn.Linear(32, 16), gain=torch.zeros(1)), batches())
+    assert jitquant.report(converted).check is None
+
+
 def test_the_kept_inputs_cannot_be_preserved():
     with pytest.raises(ValueError, match="hold calibration data"):
         in_steps(with_touchy_branch(), batches(), preserved_attrs=["_jitquant_inputs"])

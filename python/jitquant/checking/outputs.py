@@ -198,6 +198,9 @@ def scores(examples: list[Example], wanted: list[Any], given: list[Any]) -> Scor
     floats, changes = {}, {}
     for name, pairs in outputs.items():
         if any(pair.want.is_floating_point() for pair in pairs):
+            # Zeros, as from a state that no kept call has set, prove nothing.
+            if not any(x.any() for pair in pairs for x in pair):
+                continue
             floats[name], flags = FloatOutput(pairs), _changed_classes(pairs)
         else:
             flags = _changed_integers(pairs)
