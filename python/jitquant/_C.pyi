@@ -112,6 +112,8 @@ class Refit:
         input_means: Tensor | None = None,
         input_magnitude: float = 0,
         input_contrast: float = 0,
+        remainder: Tensor | None = None,
+        remainder_scales: Tensor | None = None,
     ) -> None: ...
 
 class KeepFloat: ...

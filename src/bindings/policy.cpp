@@ -107,9 +107,11 @@ void bindChoices(py::module_& module) {
            "gain"_a = py::none());
 
   py::class_<Refit>(module, "Refit")
-      .def(py::init<OptionalTensor, OptionalTensor, OptionalTensor, double, double>(),
+      .def(py::init<OptionalTensor, OptionalTensor, OptionalTensor, double, double, OptionalTensor,
+                    OptionalTensor>(),
            "correction"_a = py::none(), "output_gains"_a = py::none(), "input_means"_a = py::none(),
-           "input_magnitude"_a = 0, "input_contrast"_a = 0);
+           "input_magnitude"_a = 0, "input_contrast"_a = 0, "remainder"_a = py::none(),
+           "remainder_scales"_a = py::none());
 
   py::class_<KeepFloat>(module, "KeepFloat").def(py::init<>());
   py::class_<Fp16>(module, "Fp16")

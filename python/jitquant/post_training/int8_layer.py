@@ -52,6 +52,7 @@ class Int8Layer:
         self.input_gains: Tensor | None = None
         self.output_gains: Tensor | None = None
         self.is_winograd = False
+        self.keeps_remainder = False
         # Whether its input may be far from the sample. Whoever asks for fixed scales says that it is not.
         self.is_exposed = self.settings.leaves_choice and self.layer.exposure != _C.Exposure.SHIELDED
 
@@ -226,12 +227,28 @@ class Int8Layer:
             values if fitted.rounding.static else values.flatten(1), scales, zero_points, bias
         )
 
+    def may_keep_remainder(self) -> bool:
+        is_static_conv = self.layer.kind == _C.LayerKind.CONVOLUTION and self.layer.input is not None
+        return (
+            is_static_conv
+            and self.settings.fits_scales
+            and self.settings.weight_bits == 8
+            and not self.is_winograd
+        )
+
+    def _remainder(self, matrix: Tensor, fitted: Fit) -> tuple[Tensor, Tensor]:
+        """What rounding took from the weight, as levels and scales."""
+        values, scales, _ = round_to_nearest(fitted.rounding.matching(matrix) - fitted.weight.dequantize())
+        scales = scales if self.output_gains is None else scales * self.output_gains
+        return shaped_like(values, self.layer.weight, self.layer.channel_axis), scales
+
     def _refit(self, fitted: Fit) -> _C.Refit | None:
         if not (self.settings.fits_scales and fitted.rounding.static):
             return None
-        (_, rows), gains = self._equalized(), self.output_gains
+        (matrix, rows), gains = self._equalized(), self.output_gains
+        remainder = self._remainder(matrix, fitted) if self.keeps_remainder else (None, None)
         if rows is None or len(rows) < MIN_ROWS or len(self.twins) > 1:
-            return _C.Refit(output_gains=gains)
+            return _C.Refit(None, gains, None, 0, 0, *remainder)
         # The middle tap meets the least padding.
         window = self.layer.weight.shape[2:]
         pixels = rows.unflatten(1, (-1, *window))[(..., *(size // 2 for size in window))]
@@ -241,7 +258,9 @@ class Int8Layer:
             fitted.correction if fitted.correction is None or gains is None else fitted.correction * gains
         )
         contrast = (pixels - pixels.roll(len(pixels) // 3, 0)).abs().mean()
-        return _C.Refit(correction, gains, pixels.mean(0), float(pixels.abs().mean()), float(contrast))
+        return _C.Refit(
+            correction, gains, pixels.mean(0), float(pixels.abs().mean()), float(contrast), *remainder
+        )
 
     def _format(self, layer: _C.Layer, weight: _C.Int8Weight, fitted: Fit) -> "_C.WeightFormat":
         rounding, refit = fitted.rounding, self._refit(fitted)

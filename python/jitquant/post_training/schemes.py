@@ -10,6 +10,9 @@ from .observers import NEVER_REACHED
 from .precise import float_choice, fp16_choice, precise_choice
 from .unsampled_conv import by_sample_choice
 
+# What the remainders of weights, which serve samples far out of range, may add to a model's int8 weights.
+REMAINDER_SHARE = 0.02
+
 
 def higher_precision(layer: _C.Layer) -> _C.LayerChoice:
     """The next step up from int8."""
@@ -27,6 +30,14 @@ def _choose_winograd(convolutions: list[Int8Layer]) -> None:
     offers = {i: winograd.Offer(saving, noises[i][1]) for i, saving in enumerate(savings) if saving}
     for index in winograd.within_budget(offers, sum(noise for noise, _ in noises)):
         convolutions[index].is_winograd = True
+
+
+def _choose_remainders(layers: list[Int8Layer]) -> None:
+    """The smallest convolutions come first. They are early or depthwise ones, whose errors grow the most."""
+    left = REMAINDER_SHARE * sum(x.layer.weight.numel() for x in layers)
+    for layer in sorted(filter(Int8Layer.may_keep_remainder, layers), key=lambda x: x.layer.weight.numel()):
+        left -= layer.layer.weight.numel()
+        layer.keeps_remainder = left >= 0
 
 
 def _had_constant_input(layers: list[_C.Layer]) -> bool:
@@ -88,6 +99,7 @@ def choose_layers(layers: list[_C.Layer], risks: list[str], equalize: bool) -> d
         if equalize and producer and producer.can_equalize() and consumer.can_equalize():
             consumer.equalize_with(producer)
     _choose_winograd([layer for layer in int8.values() if layer.observer.tracks_channels])
+    _choose_remainders(list(int8.values()))
     for fitted in int8.values():
         choices |= fitted.choices()
     return choices

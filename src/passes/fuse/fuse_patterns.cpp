@@ -131,6 +131,8 @@ class PatternFuser {
                    {"usual_means", refit.inputMeans},
                    {"usual_magnitude", refit.inputMagnitude},
                    {"usual_contrast", refit.inputContrast},
+                   {"remainder", refit.remainder},
+                   {"remainder_scales", refit.remainderScales},
                    {"takes_float", roundsBySample(head_)}});
     if (head_->hasAttribute(key::inputShift())) arguments.add({{"shift", head_->f(key::inputShift())}});
     const Bounds bounds = pattern_.clamp != nullptr ? boundsOf(pattern_.clamp) : Bounds();

@@ -19,6 +19,8 @@ Symbol refitKey() { return Symbol::attr("refit"); }
 Symbol correctionKey() { return Symbol::attr("correction"); }
 Symbol inputMeansKey() { return Symbol::attr("input_means"); }
 Symbol foldedGainsKey() { return Symbol::attr("folded_gains"); }
+Symbol remainderKey() { return Symbol::attr("remainder"); }
+Symbol remainderScalesKey() { return Symbol::attr("remainder_scales"); }
 Symbol scaleKey(const Use& use) { return Symbol::attr("scale" + std::to_string(use.offset)); }
 Symbol zeroPointKey(const Use& use) { return Symbol::attr("zero_point" + std::to_string(use.offset)); }
 
@@ -68,9 +70,13 @@ void setRowRounding(Node* node, const RowRounding& rounding) {
 
 std::optional<Refit> refitOf(const Node* node) {
   if (!node->hasAttribute(refitKey())) return std::nullopt;
-  return Refit{tensorAttribute(node, correctionKey()), tensorAttribute(node, foldedGainsKey()),
-               tensorAttribute(node, inputMeansKey()), node->fs(refitKey()).front(),
-               node->fs(refitKey()).back()};
+  return Refit{tensorAttribute(node, correctionKey()),
+               tensorAttribute(node, foldedGainsKey()),
+               tensorAttribute(node, inputMeansKey()),
+               node->fs(refitKey()).front(),
+               node->fs(refitKey()).back(),
+               tensorAttribute(node, remainderKey()),
+               tensorAttribute(node, remainderScalesKey())};
 }
 
 void setRefit(Node* node, const Refit& refit) {
@@ -78,6 +84,8 @@ void setRefit(Node* node, const Refit& refit) {
   if (refit.correction) node->t_(correctionKey(), *refit.correction);
   if (refit.inputMeans) node->t_(inputMeansKey(), *refit.inputMeans);
   if (refit.outputGains) node->t_(foldedGainsKey(), *refit.outputGains);
+  if (refit.remainder) node->t_(remainderKey(), *refit.remainder);
+  if (refit.remainderScales) node->t_(remainderScalesKey(), *refit.remainderScales);
 }
 
 bool roundsBySample(Node* node) { return node->hasAttribute(refitKey()) && !paramsOf({node, 0}); }

@@ -38,6 +38,8 @@ struct Refit {
   double inputMagnitude = 0;
   // The mean difference between two of their pixels in one channel. 0 if it is not known.
   double inputContrast = 0;
+  // What rounding took from the weight, as int8 of the same shape, and its scales. Both or neither.
+  std::optional<at::Tensor> remainder = std::nullopt, remainderScales = std::nullopt;
 };
 
 // How a layer treats its input.

@@ -60,6 +60,23 @@ def guessing(model, *batches):
     return converted
 
 
+class SmallBesideLarge(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.small = chain(conv(3, 16), nn.ReLU(), conv(16, 16, groups=16), nn.ReLU(), conv(16, 8, 1))
+        self.large = conv(3, 1024, 5)
+
+    def forward(self, x):
+        return self.small(x), self.large(x)
+
+
+def test_the_smallest_convolutions_give_a_far_sample_16_bit_weights():
+    model, x = SmallBesideLarge().eval(), 8 * torch.rand(2, 3, 16, 16)
+    converted = guessing(model, torch.rand(32, 3, 16, 16))
+    small, large = (sqnr_db(want, got) for want, got in zip(model(x), converted(x), strict=True))
+    assert small > 70 > large > 35
+
+
 @pytest.mark.parametrize("change", CHANGES)
 def test_an_unusual_sample_is_right_and_leaves_its_batch_mates_alone(change):
     model, x = three_convs(), torch.rand(6, 3, 16, 16)

@@ -131,9 +131,26 @@ def test_the_correction_follows_the_size_of_a_refitted_sample():
     assert sqnr_db(functional.conv2d(x, weight) + 0.1, ops.conv2d(x, 1 / 255, 0, packed, **options)) > 25
 
 
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+def test_a_sample_far_out_of_range_gets_16_bits_of_input_and_of_weight(name):
+    correction, x = torch.ones(8), torch.rand(1, 8, 9, 9)
+    packed, weight = packed_conv((8, 8, 3, 3), name, bias=correction, stride=[2, 2])
+    remainder, scales = torch.randint(-127, 128, weight.shape).to(torch.int8), torch.full((8,), 1e-4)
+    options = {"takes_float": True, "quiet_below": 0.0, "correction": correction}
+
+    def run(x, **more):
+        return getattr(ops, name)(x, 1 / 255, 0, packed, **options, **more)
+
+    want = getattr(functional, name)(2 * x, weight + 1e-4 * remainder, stride=2)
+    assert sqnr_db(want, run(2 * x, remainder=remainder, remainder_scales=scales)) > 65
+    assert torch.equal(run(1.4 * x, remainder=remainder, remainder_scales=scales), run(1.4 * x))
+
+
 def test_mistakes_are_named():
     packed, _ = packed_conv((4, 4, 1, 1))
     x = torch.rand(1, 4, 2, 2)
+    with pytest.raises(ValueError, match="a remainder needs remainder_scales"):
+        ops.conv2d(x, 0.0, 0, packed, quiet_below=0.0, remainder=torch.ones(4, 4, 1, 1, dtype=torch.int8))
     with pytest.raises(ValueError, match="needs a scale"):
         ops.conv2d(x.byte(), 0.0, 0, packed, quiet_below=0.0)
     with pytest.raises(ValueError, match="NaN or inf"):

@@ -15,7 +15,8 @@ at::Tensor conv(const at::Tensor& x, double xScale, int64_t xZeroPoint,
                 std::string_view activation, double alpha, const OptionalTensor& gains, bool takesFloat,
                 std::optional<double> quietBelow, double shift, const OptionalTensor& correction,
                 const OptionalTensor& usualMeans, double usualMagnitude, double usualContrast,
-                const OptionalTensor& boundGains) {
+                const OptionalTensor& boundGains, const OptionalTensor& remainder,
+                const OptionalTensor& remainderScales) {
   const char* op = convName(kDims, kTransposed);
   weight->geometry().checkKind(kDims, kTransposed);
   checkTakesFloat(op, x, takesFloat);
@@ -37,7 +38,9 @@ at::Tensor conv(const at::Tensor& x, double xScale, int64_t xZeroPoint,
                              usualMeans,
                              usualMagnitude,
                              usualContrast,
-                             boundGains});
+                             boundGains,
+                             remainder,
+                             remainderScales});
     output = fitted.run(x, residual.value_or(at::Tensor()));
   } else {
     const LayerCall call(op, x, xScale, xZeroPoint, {op, scale, zeroPoint, min, max}, residual, residualScale,
@@ -56,7 +59,7 @@ void defineConv(torch::Library& m) {
       JITQUANT_PACKED_CONV,
       ", " JITQUANT_FITTING_SCHEMA
       ", float shift=0., Tensor? correction=None, Tensor? usual_means=None, float usual_magnitude=0., float "
-      "usual_contrast=0., Tensor? bound_gains=None");
+      "usual_contrast=0., Tensor? bound_gains=None, Tensor? remainder=None, Tensor? remainder_scales=None");
   m.def(c10::str(convName(kDims, kTransposed), schema).c_str(), &conv<kDims, kTransposed>);
 }
 

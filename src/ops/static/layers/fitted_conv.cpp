@@ -16,6 +16,9 @@ namespace {
 // Behind biases, a quiet sample fills its ranges and only has less contrast. These are the shares of the
 // usual contrast below which a sample leaves the calibrated grids, and above which it goes back to them.
 constexpr double kFaintShare = 0.2, kRecoveredShare = 0.5;
+// A network can amplify errors far more than calibration showed, once a sample passes its range by this
+// ratio.
+constexpr double kFarRatio = 1.5;
 
 bool isFloat(const at::Tensor& x) { return x.defined() && x.scalar_type() == at::kFloat; }
 
@@ -89,6 +92,12 @@ FittedConv::FittedConv(const Arguments& arguments)
       boundGains_(arguments.op, "bound_gains", arguments.boundGains, channels_) {
   TORCH_CHECK_VALUE(!boundGains_.data() || !given_.weight.geometry().transposed(), "jitquant::", given_.op,
                     " takes no bound_gains");
+  if (!given_.remainder) return;
+  TORCH_CHECK_VALUE(
+      given_.remainderScales && !given_.weight.isWinograd() &&
+          given_.remainder->sizes().equals(given_.weight.geometry().weightSizes()),
+      "jitquant::", given_.op,
+      ": a remainder needs remainder_scales, and a weight of its shape that is not in Winograd form");
 }
 
 at::Tensor FittedConv::run(const at::Tensor& x, const at::Tensor& residual) const {
@@ -169,9 +178,20 @@ FittedConv::Outcome FittedConv::runSample(at::Tensor x, at::Tensor residual, boo
 }
 
 at::Tensor FittedConv::refit(const at::Tensor& x, const at::Tensor& residual) const {
-  const auto parts =
-      UnusualSample(given_.op, given_.shift != 0 ? x.detach().add(given_.shift) : x).onOwnGrids();
+  const UnusualSample sample(given_.op, given_.shift != 0 ? x.detach().add(given_.shift) : x);
+  const bool isFar = given_.remainder && sample.magnitude() > kFarRatio * given_.input.magnitude();
+  const auto parts = sample.onOwnGrids(isFar);
+  if (isFar) return convolveToFloat(parts, residual, 0, productWithRemainder(parts.front()));
   return convolveToFloat(parts, residual, correction_.data() ? correctionShareFor(parts) : 1);
+}
+
+// It is packed for each sample, since few samples need it and the layers that have one are small.
+at::Tensor FittedConv::productWithRemainder(const Levels& x) const {
+  const at::Tensor& scales = *given_.remainderScales;
+  const PackedConv remainder(
+      {*given_.remainder, scales, scales.new_zeros(scales.sizes(), at::kInt), std::nullopt},
+      given_.weight.geometry());
+  return call(remainder, x, {}, {}, /*activates=*/false);
 }
 
 // The correction is the weight's error times the usual mean of the input, so a sample needs as much of it as
@@ -210,9 +230,8 @@ bool FittedConv::hasQuietPart(const at::Tensor& x) const {
 bool FittedConv::suitsInputGrid(const at::Tensor& x) const {
   if (!isFloat(x)) return true;
   const Grid grid = given_.input;
-  const double magnitude = static_cast<double>(grid.scale) * std::max(grid.zeroPoint, 255 - grid.zeroPoint);
   return grid.exists() && given_.takesFloat &&
-         misfitsOfFloats(given_.op, "x", x, grid, kernels::kQuietInputShare * magnitude).empty() &&
+         misfitsOfFloats(given_.op, "x", x, grid, kernels::kQuietInputShare * grid.magnitude()).empty() &&
          !hasFaintSample(x, kFaintShare) && !hasQuietPart(x);
 }
 
@@ -226,20 +245,20 @@ FittedConv::Attempt FittedConv::attempt(const at::Tensor& x, const at::Tensor& r
     columns.emplace(boundGains_.data(), channels_, format);
     watch.setColumns(columns->firsts(), columns->spans());
   }
-  at::Tensor result = call(input, format, residual, /*activates=*/true);
+  at::Tensor result = call(given_.weight, input, format, residual, /*activates=*/true);
   Samples misfits = misfitsOfResult(result, given_.output, given_.quietBelow, watch);
   return {std::move(result), std::move(misfits)};
 }
 
 at::Tensor FittedConv::convolveToFloat(c10::ArrayRef<Levels> inputs, const at::Tensor& residual,
-                                       double correctionShare) const {
+                                       double correctionShare, const at::Tensor& extraSums) const {
   const float* correction = correctionShare == 1 ? nullptr : correction_.data();
-  if (inputs.size() == 1 && !correction && !boundGains_.data())
-    return call(inputs.front(), {given_.op, std::nullopt, 0, given_.min, given_.max}, residual,
+  if (inputs.size() == 1 && !correction && !boundGains_.data() && !extraSums.defined())
+    return call(given_.weight, inputs.front(), {given_.op, std::nullopt, 0, given_.min, given_.max}, residual,
                 /*activates=*/true);
 
-  at::Tensor sums;
-  for (const Levels& input : inputs) sums = call(input, {}, sums, /*activates=*/false);
+  at::Tensor sums = extraSums;
+  for (const Levels& input : inputs) sums = call(given_.weight, input, {}, sums, /*activates=*/false);
   // Each of those has added the bias.
   const FeatureVector bias(given_.op, "bias", given_.weight.columns().bias(), channels_);
   std::vector<float> offsets(channels_);
@@ -271,14 +290,14 @@ at::Tensor FittedConv::finishInFloat(const at::Tensor& sums, const std::vector<f
   return result.clamp_(bounds(given_.min), bounds(given_.max));
 }
 
-at::Tensor FittedConv::call(const Levels& x, const OutputFormat& format, const at::Tensor& residual,
-                            bool activates) const {
+at::Tensor FittedConv::call(const PackedConv& weight, const Levels& x, const OutputFormat& format,
+                            const at::Tensor& residual, bool activates) const {
   const OptionalTensor addend = residual, none;
   const LayerCall layer(given_.op, x.bytes, x.grid.scaleOrOne(), x.grid.zeroPoint, format, addend,
                         given_.residual.scaleOrOne(), given_.residual.zeroPoint,
                         activates ? given_.activation : OutputActivation(), activates ? given_.gains : none,
-                        given_.weight.geometry().directChannels());
-  return convolve(layer, given_.weight, x.bytes);
+                        weight.geometry().directChannels());
+  return convolve(layer, weight, x.bytes);
 }
 
 at::Tensor FittedConv::realResidual(const at::Tensor& residual) const {

@@ -23,6 +23,7 @@ class FittedConv {
     const OptionalTensor& usualMeans;
     double usualMagnitude, usualContrast;
     const OptionalTensor& boundGains;
+    const OptionalTensor &remainder, &remainderScales;
   };
 
   explicit FittedConv(const Arguments& arguments);
@@ -50,13 +51,15 @@ class FittedConv {
   bool suitsInputGrid(const at::Tensor& x) const;
   // With the calibrated scales.
   Attempt attempt(const at::Tensor& x, const at::Tensor& residual) const;
-  // To float32, from the sum of some inputs, and with so much of the correction.
+  // To float32, from the sum of some inputs, and with so much of the correction. `extraSums` are added before
+  // the activation.
   at::Tensor convolveToFloat(c10::ArrayRef<Levels> inputs, const at::Tensor& residual,
-                             double correctionShare = 1) const;
+                             double correctionShare = 1, const at::Tensor& extraSums = {}) const;
+  at::Tensor productWithRemainder(const Levels& x) const;
   at::Tensor finishInFloat(const at::Tensor& sums, const std::vector<float>& offsets,
                            const at::Tensor& residual) const;
-  at::Tensor call(const Levels& x, const OutputFormat& format, const at::Tensor& residual,
-                  bool activates) const;
+  at::Tensor call(const PackedConv& weight, const Levels& x, const OutputFormat& format,
+                  const at::Tensor& residual, bool activates) const;
   at::Tensor realResidual(const at::Tensor& residual) const;
   at::Tensor perChannel(const at::Tensor& values) const;
 

@@ -40,10 +40,10 @@ at::Tensor UnusualSample::onGrid(Grid grid) const {
   return isCoarse(levels) ? at::Tensor() : levels.bytes;
 }
 
-c10::SmallVector<Levels, 2> UnusualSample::onOwnGrids() const {
+c10::SmallVector<Levels, 2> UnusualSample::onOwnGrids(bool alwaysTwo) const {
   const Grid grid = gridBetween(extremes_);
   c10::SmallVector<Levels, 2> parts{{quantizeTensor(op_, "x", x_, grid.scale, grid.zeroPoint), grid}};
-  if (extremes_.low < extremes_.high && isCoarse(parts.front()))
+  if (extremes_.low < extremes_.high && (alwaysTwo || isCoarse(parts.front())))
     parts.push_back(roundingError(parts.front()));
   return parts;
 }

@@ -21,7 +21,9 @@ class UnusualSample {
 
   // Rounded between its own extremes. Where that is coarse, as for a loud patch or a large offset, a second
   // tensor holds the error of the first. Their sum has 16 bits.
-  c10::SmallVector<Levels, 2> onOwnGrids() const;
+  c10::SmallVector<Levels, 2> onOwnGrids(bool alwaysTwo) const;
+
+  float magnitude() const { return std::max(-extremes_.low, extremes_.high); }
 
  private:
   bool isCoarse(const Levels& levels) const;

@@ -2,6 +2,7 @@
 // verdict depends on nothing but its own values.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "kernels/clipping.h"
@@ -17,6 +18,8 @@ struct Grid {
   bool exists() const { return scale != 0; }
   // What an operator that checks every scale can be given.
   float scaleOrOne() const { return exists() ? scale : 1; }
+  // The greatest that it holds.
+  double magnitude() const { return static_cast<double>(scale) * std::max(zeroPoint, 255 - zeroPoint); }
 
   float scale;
   int32_t zeroPoint;
