@@ -14,6 +14,12 @@ class Activations(enum.Enum):
     STATIC = ...
     DYNAMIC = ...
 
+class TuneFor(enum.Enum):
+    HOST = ...
+    NONE = ...
+    AVX2 = ...
+    AVX512_VNNI = ...
+
 class Settings:
     is_fp16: bool
     activations: Activations
@@ -26,6 +32,7 @@ class Settings:
     as_written: bool
     activation_observer: int
     weight_observer: int
+    tune_for: TuneFor
     needs_calibration: bool
     leaves_choice: bool
     fits_scales: bool
@@ -43,6 +50,7 @@ class Settings:
         as_written: bool,
         activation_observer: int,
         weight_observer: int,
+        tune_for: TuneFor,
     ) -> None: ...
 
 class SettingsMap:
@@ -101,7 +109,7 @@ class Int8Weight:
 
 class RowRounding:
     def __init__(
-        self, rotate: bool = False, shift: Tensor | None = None, gain: Tensor | None = None
+        self, rotate: bool = False, shift: Tensor | None = None, gain: Tensor | None = None, bits: int = 8
     ) -> None: ...
 
 class Refit:

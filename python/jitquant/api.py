@@ -11,9 +11,10 @@ from .checking.examples import float_model
 from .checking.ladder import Ladder, is_open
 from .checking.search import Search
 from .checking.target import Target
+from .checking.tuning import Tuning
 from .intake.input_sample import empty_sample, kept_examples, sample_of
+from .post_training.choices import unchecked_choices
 from .post_training.observers import ObserverFactory, calibrated_range
-from .post_training.tables import choose_layers_and_tables
 from .progress import Show, progress
 from .qat import trained
 from .qat.simulation import QuantizerFactory
@@ -134,7 +135,7 @@ def _checked(prepared: ScriptModule, plan: _C.Plan, debug: bool, show: Show) -> 
             _warn_unchecked(
                 "none of its calls could be kept. Their arguments must be tensors, numbers or text"
             )
-        return _C.lower(plan, choose_layers_and_tables(plan.layers), debug)
+        return _C.lower(plan, unchecked_choices(plan.layers), debug)
     ladder, target = Ladder(plan, is_open), Target()
     search = Search(ladder, lambda: float_model(plan), examples, target, show)
     raised = search.spending_spare_time(search.reaching_target({}))
@@ -153,7 +154,7 @@ def _checked(prepared: ScriptModule, plan: _C.Plan, debug: bool, show: Show) -> 
             " jitquant.quantize takes a lower target, or your own metric.",
             stacklevel=5,
         )
-    return search.result(raised, debug)
+    return search.result(raised, Tuning(search, raised, has_own_target=False).grades(), debug)
 
 
 @torch.inference_mode(False)  # the search takes gradients
@@ -230,7 +231,7 @@ def quantize_without_data(model: ScriptModule, qconfig_dict: QConfigDict) -> Scr
     qconfigs = QConfigMap(qconfig_dict, _C.module_paths(compiled), dynamic=True, keeps_auto=True)
     prepared = _C.prepare(compiled, qconfigs.settings, _observer_factory(qconfigs), lambda: None)
     plan = _C.analyze(prepared, calibrated_range)
-    return wrap(_C.lower(plan, choose_layers_and_tables(plan.layers)))
+    return wrap(_C.lower(plan, unchecked_choices(plan.layers)))
 
 
 def fuse_conv_bn_jit(model: ScriptModule, inplace: bool = False) -> ScriptModule:

@@ -1,5 +1,6 @@
 """The `jitquant` command, for models that are saved TorchScript files."""
 
+import dataclasses
 import json
 import math
 import statistics
@@ -97,6 +98,11 @@ def commands() -> None:
     metavar="DB",
     help="Raise the precision of layers until this holds. Default: 20.",
 )
+@click.option(
+    "--tune-for",
+    type=click.Choice([name for name in qconfig.TUNINGS if name]),
+    help="The instruction set of the CPU that will run the result. Default: this machine's.",
+)
 @batch_size_option
 @threads_option
 def quantize(
@@ -107,6 +113,7 @@ def quantize(
     fp16: bool,
     skip: tuple[str, ...],
     min_sqnr: float | None,
+    tune_for: str | None,
     batch_size: int,
 ) -> None:
     """Write a quantized form of MODEL."""
@@ -123,7 +130,7 @@ def quantize(
 
     module = _load(model)
     batches = _batches(calibration, module, batch_size) if calibration else None
-    qconfigs = {"": whole} | dict.fromkeys(skip)
+    qconfigs = {"": dataclasses.replace(whole, tune_for=tune_for)} | dict.fromkeys(skip)
     result = one_call.quantize(module, batches, min_sqnr_db=min_sqnr, qconfig_dict=qconfigs)
     with atomic_path(output) as temporary:
         save(result, temporary)

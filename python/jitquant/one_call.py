@@ -15,6 +15,7 @@ from .checking.examples import run_once
 from .checking.ladder import Ladder, Raised
 from .checking.search import Search, is_all_float
 from .checking.target import DEFAULT_DB, Check, Metric, Target
+from .checking.tuning import Tuning
 from .intake.batches import calls
 from .intake.compiling import compiled
 from .intake.holding_out import Rest, calibrate_on_most
@@ -55,7 +56,7 @@ def _require_target(search: Search, raised: Raised, target: Target) -> None:
 
 
 def _checked(
-    model: ScriptModule, prepared: ScriptModule, rest: Rest, target: Target, show: Show
+    model: ScriptModule, prepared: ScriptModule, rest: Rest, target: Target, has_own_target: bool, show: Show
 ) -> ScriptModule:
     """Searches on batches that calibration has not seen, adds them to it, and checks the final weights."""
 
@@ -78,7 +79,8 @@ def _checked(
     final = search(kept_examples(prepared) or unseen or [Example(rest.first)], target)
     raised = final.reaching_target(final.ladder.by_group(rungs))
     _require_target(final, raised, target)
-    return wrap(final.result(final.spending_spare_time(raised)))
+    raised = final.spending_spare_time(raised)
+    return wrap(final.result(raised, Tuning(final, raised, has_own_target).grades()))
 
 
 def _target(min_sqnr_db: float | None, metric: Metric | None, max_drop: float) -> Target:
@@ -134,7 +136,7 @@ def quantize(
         else:
             prepared = wrap(prepare(original, qconfigs, always_samples=True))
             rest = calibrate_on_most(original, prepared, batch_calls, operator.length_hint(batches), show)
-            result = _checked(original, prepared, rest, target, show)
+            result = _checked(original, prepared, rest, target, min_sqnr_db is not None, show)
     check = Check.saved_in(result)
     if min_sqnr_db is not None and check is None:
         raise ValueError("min_sqnr_db needs an output that is a tensor with elements, and the model has none")

@@ -13,6 +13,15 @@ Activations = Literal["auto", "static", "dynamic"]
 MakeObserver = Callable[[], torch.nn.Module]
 
 
+# The other sets have no faster tile, so tuning for them leaves a model as it is.
+TUNINGS: dict[str | None, _C.TuneFor] = {
+    None: _C.TuneFor.HOST,
+    "avx2": _C.TuneFor.AVX2,
+    "avx512_vnni": _C.TuneFor.AVX512_VNNI,
+    **dict.fromkeys(("portable", "avx_vnni", "amx", "neon", "neon_dot", "neon_i8mm"), _C.TuneFor.NONE),
+}
+
+
 @dataclasses.dataclass(frozen=True)
 class QConfig:
     """How to quantize a part of a model.
@@ -32,7 +41,9 @@ class QConfig:
             training, or with fewer than 8 bits.
         quantize_backward: In training, round gradients to 8 bits wherever a value is rounded to integers.
         every_layer: Also quantize the layers that have too little to gain from it. Those for which int8 is
-            unsafe still avoid it.
+            unsafe still avoid it. No layer is then tuned, unless `tune_for` is given.
+        tune_for: The instruction set on which layers may give up some accuracy for speed, as `isa` names it.
+            None stands for this machine's, and "portable" gives up nothing. The model runs on any CPU.
     """
 
     activation: MakeObserver | None = None
@@ -45,8 +56,12 @@ class QConfig:
     winograd: bool | None = dataclasses.field(default=None, kw_only=True)
     quantize_backward: bool = dataclasses.field(default=False, kw_only=True)
     every_layer: bool = dataclasses.field(default=False, kw_only=True)
+    tune_for: str | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
+        if self.tune_for not in list(TUNINGS):
+            names = ", ".join(map(repr, TUNINGS))
+            raise ValueError(f"QConfig tune_for must be one of {names}, not {self.tune_for!r}")
         if not isinstance(self.weight_bits, int) or not 4 <= self.weight_bits <= 8:
             raise ValueError(f"QConfig weight_bits must be an int from 4 to 8, not {self.weight_bits!r}")
         if self.weight_bits != 8 and (self.weight is not None or self.dtype != torch.int8):
@@ -144,6 +159,7 @@ def _normalize(path: str, qconfig: Any) -> QConfig | None:
             weight_bits=qconfig.weight_bits,
             embedding_bits=qconfig.embedding_bits,
             embeddings_only=qconfig.embeddings_only,
+            tune_for=qconfig.tune_for,
             quantize_backward=stated.quantize_backward or qconfig.quantize_backward,
         )
     return stated
@@ -226,4 +242,5 @@ class QConfigMap:
             as_written=as_written,
             activation_observer=self._number(qconfig.activation),
             weight_observer=self._number(qconfig.weight),
+            tune_for=TUNINGS[qconfig.tune_for],
         )

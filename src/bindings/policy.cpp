@@ -24,11 +24,18 @@ void bindSettings(py::module_& module) {
       .value("STATIC", Activations::Static)
       .value("DYNAMIC", Activations::Dynamic);
 
+  py::enum_<TuneFor>(module, "TuneFor")
+      .value("HOST", TuneFor::Host)
+      .value("NONE", TuneFor::None)
+      .value("AVX2", TuneFor::Avx2)
+      .value("AVX512_VNNI", TuneFor::Avx512Vnni);
+
   py::class_<Settings>(module, "Settings")
-      .def(py::init<bool, Activations, int64_t, int64_t, bool, bool, bool, bool, bool, int64_t, int64_t>(),
+      .def(py::init<bool, Activations, int64_t, int64_t, bool, bool, bool, bool, bool, int64_t, int64_t,
+                    TuneFor>(),
            py::kw_only(), "is_fp16"_a, "activations"_a, "weight_bits"_a, "embedding_bits"_a,
            "embeddings_only"_a, "allows_winograd"_a, "quantizes_backward"_a, "every_layer"_a, "as_written"_a,
-           "activation_observer"_a, "weight_observer"_a)
+           "activation_observer"_a, "weight_observer"_a, "tune_for"_a)
       .def_readonly("is_fp16", &Settings::isFp16)
       .def_readonly("activations", &Settings::activations)
       .def_readonly("weight_bits", &Settings::weightBits)
@@ -40,6 +47,7 @@ void bindSettings(py::module_& module) {
       .def_readonly("as_written", &Settings::asWritten)
       .def_readonly("activation_observer", &Settings::activationObserver)
       .def_readonly("weight_observer", &Settings::weightObserver)
+      .def_readonly("tune_for", &Settings::tuneFor)
       .def_property_readonly("needs_calibration", &Settings::needsCalibration)
       .def_property_readonly("leaves_choice", &Settings::leavesChoice)
       .def_property_readonly("fits_scales", &Settings::fitsScales)
@@ -103,8 +111,8 @@ void bindChoices(py::module_& module) {
       .def(py::init<at::Tensor, at::Tensor, at::Tensor, OptionalTensor>(), "values"_a, "scales"_a,
            "zero_points"_a, "bias"_a);
   py::class_<RowRounding>(module, "RowRounding")
-      .def(py::init<bool, OptionalTensor, OptionalTensor>(), "rotate"_a = false, "shift"_a = py::none(),
-           "gain"_a = py::none());
+      .def(py::init<bool, OptionalTensor, OptionalTensor, int64_t>(), "rotate"_a = false,
+           "shift"_a = py::none(), "gain"_a = py::none(), "bits"_a = 8);
 
   py::class_<Refit>(module, "Refit")
       .def(py::init<OptionalTensor, OptionalTensor, OptionalTensor, double, double, OptionalTensor,

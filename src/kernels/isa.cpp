@@ -87,6 +87,14 @@ bool cpuSupports(Isa isa) {
   return false;
 }
 
+bool addsBesideMultiplies() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 Isa fastestIsa() {
   Isa fastest = kAllIsas.front();
   for (const Isa isa : kAllIsas) {

@@ -29,6 +29,8 @@ inline constexpr std::array kAllIsas{JITQUANT_FOR_EACH_ISA(JITQUANT_ENUMERATOR, 
 const char* isaName(Isa isa);
 bool cpuSupports(Isa isa);
 Isa fastestIsa();  // of those that the CPU supports
+// Whether the CPU adds vectors on other pipes than those that multiply them, as Zen does.
+bool addsBesideMultiplies();
 
 }  // namespace jitquant::kernels
 

@@ -29,8 +29,9 @@ struct ColumnParameters {
 struct PackedMatrix : ColumnParameters {
   const int8_t* weights = nullptr;
   int64_t columns = 0;
-  int64_t depth = 0;               // a multiple of kDepthStep; the padding holds the column's zero point
-  const TileInfo* tile = nullptr;  // from chooseTile
+  int64_t depth = 0;                   // a multiple of kDepthStep; the padding holds the column's zero point
+  const TileInfo* tile = nullptr;      // from chooseTile
+  const int32_t* pairTerms = nullptr;  // optional, from findPairTerms
 };
 
 // How a column of plain weights, [channels][taps], is ordered along the depth: tap by tap, in

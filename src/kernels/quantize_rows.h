@@ -32,6 +32,7 @@ struct RowTransform {
   const float* gain = nullptr;   // optional, per feature
   bool rotate = false;
   const float* gate = nullptr;  // optional, per feature: a factor that comes before all the rest
+  uint8_t greatestLevel = 255;
 };
 
 // The orthonormal Hadamard transform of each whole block; the tail is copied. May work in place.

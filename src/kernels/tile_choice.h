@@ -11,14 +11,18 @@ namespace jitquant::kernels {
 // cache.
 inline constexpr int kMaxBlockRows = 240;
 
+// The most that weights of one sign may total in a 16-bit sum of their products with any bytes.
+inline constexpr int16_t kSumBound = 128;
+
 // What code outside the kernels needs to know of a tile. Rows may be cut anywhere, but lower tiles, which
 // are slower, take those that remain.
 struct TileInfo {
   const char* name;
-  int index;      // in its set's list
-  int rows;       // over a panel of the full width
-  int rowStep;    // is whole tiles over a panel of any width
-  int blockRows;  // the most whole steps that fit a block
+  int index;        // in its set's list
+  int rows;         // over a panel of the full width
+  int rowStep;      // is whole tiles over a panel of any width
+  int blockRows;    // the most whole steps that fit a block
+  int sharedSteps;  // of the depth, that one 16-bit sum takes; 0 if the tile has no such sums
 };
 
 // What a tile's condition may look at: weights in the layout of packed_matrix.h.

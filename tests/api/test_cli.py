@@ -111,6 +111,14 @@ def test_options(options, want, data, run):
     assert list(schemes(jitquant.load("out.pt")).values()) == want
 
 
+def test_a_model_is_tuned_for_the_set_that_is_named(run):
+    jitquant.save(jitquant.script(torch.nn.Linear(256, 256).eval()), "wide.pt")
+    np.save("rows.npy", torch.randn(64, 256).numpy())
+    line = "quantize wide.pt -o out.pt --calibration rows.npy --tune-for"
+    assert "before tuning for avx2" in run(f"{line} avx2")
+    assert "tuning" not in run(f"{line} portable")
+
+
 def test_report_compare_and_bench(data, run, tmp_path):
     run("quantize model.pt -o out.pt --dynamic")
     assert "dynamic" in run("report out.pt")

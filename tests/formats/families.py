@@ -65,6 +65,16 @@ def fitted():
     return nn.Sequential(*layers), torch.randn(5, 3, 8, 8) * torch.tensor([1, 1, 1, 1, 30]).view(-1, 1, 1, 1)
 
 
+def remainders():
+    """The small layers keep theirs, for the last sample."""
+    layers = conv(3, 2, 1), nn.ReLU(), conv(2, 2, groups=2), conv(2, 64, 5)
+    return nn.Sequential(*layers), torch.randn(5, 3, 3, 3) * torch.tensor([1, 1, 1, 1, 30]).view(-1, 1, 1, 1)
+
+
+def wide():
+    return nn.Sequential(nn.LayerNorm(128), nn.Linear(128, 64), nn.Linear(64, 2)), torch.randn(32, 128)
+
+
 def winograd():
     return nn.Sequential(conv(3, 64, 1), nn.ReLU(), conv(64, 64), nn.ReLU(), conv(64, 1, 1)), torch.randn(
         2, 3, 24, 24
@@ -101,6 +111,8 @@ FAMILIES = {
     "elementwise": (elementwise, {"": STATIC}),
     "winograd": (winograd, {"": AUTO}),
     "fitted": (fitted, {"": AUTO}),
+    "remainders": (remainders, {"": AUTO}),
+    "seven_bits": (wide, {"": jitquant.QConfig(every_layer=True, tune_for="avx512_vnni")}),
     "by_sample": (convolutional, None),
     "dynamic": (transformer, {"": DYNAMIC}),
     "fp16": (transformer, {"": jitquant.float16_static_qconfig}),
@@ -117,16 +129,17 @@ def load(path):
 
 
 def converted(model, x, qconfigs):
-    """Without qconfigs it gets no data."""
-    return (
-        quantized(model, x, qconfigs=qconfigs)
-        if qconfigs
-        else jitquant.quantize(model, qconfig_dict={"": AUTO})
-    )
+    """Without qconfigs it gets no data. A low target lets tuning take every layer."""
+    if not qconfigs:
+        return jitquant.quantize(model, qconfig_dict={"": AUTO})
+    if qconfigs[""].tune_for:
+        return jitquant.quantize(model, [x], qconfig_dict=qconfigs, min_sqnr_db=20)
+    return quantized(model, x, qconfigs=qconfigs)
 
 
 def save_missing():
     jitquant.numerics.winograd.NOISE_BUDGET = 1e9  # random weights would not earn that form
+    jitquant.checking.tuning.LEAST_SAVING = 0  # nor would small layers be tuned
     for name, (build, qconfigs) in FAMILIES.items():
         path = FOLDER / f"v{VERSION}" / f"{name}.pt"
         if not path.exists():

@@ -57,6 +57,23 @@ TEST_P(Conv, GivesTheSameSumsWhereItMaySkipRowsOfZeros) {
   }
 }
 
+TEST_P(Conv, GivesExactSumsOfSmallWeightsInSegmentsOfAnyLength) {
+  for (const int greatest : {16, 32, 64}) {
+    for (int inputs = 1; inputs <= 12; ++inputs) {
+      ConvTester{.height = 3,
+                 .width = inputs,
+                 .inputs = inputs,
+                 .outputs = 5 * inputs,
+                 .kernel = 3,
+                 .inputZeroPoint = inputs % 2 * 77,
+                 .asymmetric = inputs % 4 == 1,
+                 .greatestWeight = greatest,
+                 .zeroRows = 1 - inputs % 2}
+          .testDense(isa());
+    }
+  }
+}
+
 TEST_P(Conv, WritesOnlyThePartItIsAsked) {
   for (const int outputs : {32, 48, 100}) {
     ConvTester{.batch = 2,

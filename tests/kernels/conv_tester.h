@@ -21,7 +21,8 @@ struct ConvTester {
   int64_t padding = 0;  // only for testSliding
   int32_t inputZeroPoint = 131;
   bool asymmetric = false;
-  bool inPieces = false;  // as when sums may overflow
+  bool inPieces = false;         // as when sums may overflow
+  int32_t greatestWeight = 128;  // in magnitude
   // Input rows at each end of an image that hold zeros, and that testDense lets the kernel skip.
   int64_t zeroRows = 0;
   // The kernel is asked to leave out these leading pixels (rows, for testSliding) and columns.

@@ -3,6 +3,7 @@
 #include "kernels/checked_tile.h"
 #include "kernels/float_test.h"
 #include "kernels/guarded_buffer.h"
+#include "kernels/linear_pairs.h"
 
 namespace jitquant::kernels {
 namespace {
@@ -13,14 +14,19 @@ struct Shape {
   bool inPieces = false;  // as when sums may overflow
 };
 
-// With levels in [0, highestLevel] and weights in [-128, highestWeight].
-void checkLinearRows(Isa isa, Shape shape, int highestLevel = 255, int highestWeight = 127) {
+struct Values {
+  int lowestLevel = 0, highestLevel = 255;
+  int lowestWeight = -128, highestWeight = 127;
+};
+
+// Gives whether the steps were paired, which is tried first.
+bool checkLinearRows(Isa isa, Shape shape, Values values = {}) {
   const auto [rows, features, columns, asymmetric, inPieces] = shape;
   std::mt19937 random(rows + features);
   const DepthLayout layout{features};
   const int64_t depth = layout.depth(), padded = columns + kPanelColumns;
-  const GuardedBuffer<uint8_t> levels(rows * depth, random, 0, highestLevel);
-  const GuardedBuffer<int8_t> weights(columns * features, random, -128, highestWeight);
+  const GuardedBuffer<uint8_t> levels(rows * depth, random, values.lowestLevel, values.highestLevel);
+  const GuardedBuffer<int8_t> weights(columns * features, random, values.lowestWeight, values.highestWeight);
   const GuardedBuffer<int32_t> zeroPoints(padded, random, asymmetric ? -128 : 0, asymmetric ? 127 : 0),
       sums(padded);
   const GuardedBuffer<float> scales(padded, random, 50, 150, 1e-4F), bias(padded, random, -99, 99, 0.21F);
@@ -38,19 +44,26 @@ void checkLinearRows(Isa isa, Shape shape, int highestLevel = 255, int highestWe
   const ColumnParameters parameters{scales.data(), bias.data(), sums.data(),
                                     asymmetric ? zeroPoints.data() : nullptr};
   const TileInfo* tile = checkedTile(isa, {packed.data(), columns, depth, depth, inPieces});
-  JITQUANT_DISPATCH(isa, linearRows)({levels.data(), depth, params.data()},
-                                     {parameters, packed.data(), columns, depth, tile},
-                                     {output.data(), columns}, {0, rows, 0, columns});
-  for (int64_t i = 0; i < rows * columns; ++i) {
+  const GuardedBuffer<int32_t> pairTerms(roundUp(columns, kBlockColumns));
+  const GuardedBuffer<uint8_t> space(rows * pairedRowBytes(depth));
+  const PackedMatrix matrix{parameters, packed.data(), columns, depth, tile, pairTerms.data()};
+  const QuantizedRows input{levels.data(), depth, params.data()};
+  const FloatOutput target{output.data(), columns};
+  const OutputBlock block{0, rows, 0, columns};
+  const bool isPaired = JITQUANT_DISPATCH(isa, findPairTerms)(matrix, pairTerms.data()) &&
+                        JITQUANT_DISPATCH(isa, linearPairs)(input, matrix, target, block, space.data());
+  if (!isPaired) JITQUANT_DISPATCH(isa, linearRows)(input, matrix, target, block);
+  for (int64_t i = 0; i < rows * columns && !testing::Test::HasFailure(); ++i) {
     const int64_t r = i / columns, c = i % columns;
     int64_t sum = 0;
     for (int64_t k = 0; k < features; ++k) {
       sum += (levels[r * depth + k] - static_cast<int>(params[r].zeroPoint)) *
              (weights[c * features + k] - zeroPoints[c]);
     }
-    ASSERT_EQ(output[i], std::fma(static_cast<float>(sum) * params[r].scale, scales[c], bias[c]))
+    EXPECT_EQ(output[i], std::fma(static_cast<float>(sum) * params[r].scale, scales[c], bias[c]))
         << rows << " rows of " << features << " to " << columns << " features";
   }
+  return isPaired;
 }
 
 }  // namespace
@@ -71,7 +84,38 @@ TEST_P(RowLinear, SumsLongReductionsInPieces) {
 
 // A signed multiply sees a level of 0 as -128, and two of its products with -128 do not fit 16 bits.
 TEST_P(RowLinear, GivesExactSumsOfTheMostNegativeBytes) {
-  for (const int64_t rows : {1, 2, 4, 6}) checkLinearRows(isa(), {rows, 300, 20, false}, 0, -128);
+  for (const int64_t rows : {1, 2, 4, 6}) checkLinearRows(isa(), {rows, 300, 20, false}, {0, 0, -128, -128});
+}
+
+TEST_P(RowLinear, GivesExactSumsAtTheBoundOfSharedSumsAndJustPastIt) {
+  for (const int weight : {16, 17, 32, 33, 64, 65}) {
+    for (int64_t rows = 1; rows <= 7; ++rows) {
+      const Shape shape{rows, 60 + 4 * rows, 9 * rows, false};
+      checkLinearRows(isa(), shape, {255, 255, weight, weight});
+      checkLinearRows(isa(), shape, {255, 255, -weight, -weight});
+      checkLinearRows(isa(), shape, {0, 255, -weight, weight});
+    }
+  }
+}
+
+TEST_P(RowLinear, PairsStepsOfSevenBitsExactly) {
+  const bool canPair = std::string(isaName(isa())) == "avx512_vnni";
+  for (int64_t rows = 1; rows <= 9; ++rows) {
+    for (int64_t features = 127 + rows; features <= 210; features += 11) {
+      const Shape shape{rows, features, 1 + (rows * 5 + features) % 70, false};
+      EXPECT_EQ(checkLinearRows(isa(), shape, {0, 127, -64, 64}), canPair);
+    }
+  }
+  for (const int level : {0, 127}) {
+    for (const int weight : {-64, 64})
+      EXPECT_EQ(checkLinearRows(isa(), {5, 200, 70, false}, {level, level, weight, weight}), canPair);
+  }
+}
+
+TEST_P(RowLinear, DoesNotPairWiderValues) {
+  for (const Values values : {Values{0, 128, -64, 64}, Values{0, 127, -65, 64}, Values{0, 127, -64, 65}})
+    EXPECT_FALSE(checkLinearRows(isa(), {8, 256, 64, false}, values));
+  EXPECT_FALSE(checkLinearRows(isa(), {8, 256, 64, true}, {0, 127, -64, 64}));
 }
 
 }  // namespace jitquant::kernels

@@ -41,6 +41,7 @@ FLOAT_MAX_POOL = 20
 # The elements of attention are its scores.
 INT8_ATTENTION, FLOAT_ATTENTION = Rates(1000, 1 / 400, 0, 0.3), Rates(1000, 1 / 145, 0, 0.3)
 OTHER_OP = Rates(200, 1 / 100, 0, 0.1)
+WINOGRAD_SHARE = 16 / 36
 
 ATTENTION, MAX_POOL = "aten::scaled_dot_product_attention", "aten::max_pool"
 PRODUCTS = ("aten::matmul", "aten::bmm", "aten::mm")
@@ -190,6 +191,21 @@ class Costs:
                 added += _attention_rates([(new if i in ids else old)[i] for i in sources]).time(work, 0)
                 added -= _attention_rates([old[i] for i in sources]).time(work, 0)
         return added
+
+    def multiplies(
+        self, ids: list[int], choices: list[_C.LayerChoice], product_time: float, fewest_rows: int
+    ) -> tuple[float, float]:
+        """The time of these int8 layers' tiles on another CPU, and how much more that is than `time` counts.
+
+        Layers with fewer rows in a call are left out.
+        """
+        products = 0.0
+        for index in ids:
+            work = self._by_layer.get(index, Work())
+            if work.products >= fewest_rows * work.calls * self._layers[index].weight.numel():
+                is_winograd = isinstance(choices[index].format, _C.WinogradInt8)
+                products += work.products * (WINOGRAD_SHARE if is_winograd else 1)
+        return products * product_time, products * (product_time - INT8.product)
 
     def float_time(self) -> float:
         """Of the work that grows with the number of samples."""

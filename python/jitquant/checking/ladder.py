@@ -7,9 +7,9 @@ from typing import Any
 
 from .. import _C
 from ..numerics.weights import identity
+from ..post_training.choices import Choices, Tuned
 from ..post_training.precise import float_choice
 from ..post_training.schemes import higher_precision
-from ..post_training.tables import choose_layers_and_tables
 from .effects import output_gains
 
 # The rungs above a layer's first choice. For a convolution that is not pointwise, both are float.
@@ -50,7 +50,8 @@ def _groups(layers: list[_C.Layer], choices: list[_C.LayerChoice]) -> dict[int, 
 
 class Ladder:
     def __init__(self, plan: _C.Plan, may_move: Callable[[_C.Layer], bool]) -> None:
-        self._merged, self._first, self._parts = _C.with_parts(plan, choose_layers_and_tables(plan.layers))
+        self._whole, self.int8 = plan, Choices(plan.layers)
+        self._merged, self._first, self._parts = _C.with_parts(plan, self.int8.listed({}))
         # The parts of a merged layer are measured and raised each alone: often only one does harm.
         self.plan = _C.separate(self._merged, self._parts)
         self.layers = self.plan.layers
@@ -72,17 +73,25 @@ class Ladder:
             return self._higher(self.layers[index].twin)
         return float_choice("rounding it cost too much accuracy")
 
-    def choices(self, raised: Raised) -> list[_C.LayerChoice]:
-        choices = list(self._first)
+    def choices(self, raised: Raised, tuned: Tuned | None = None) -> list[_C.LayerChoice]:
+        choices = _C.with_parts(self._whole, self.int8.listed(tuned))[1] if tuned else list(self._first)
         for group, rung in raised.items():
             for index in self.groups[group]:
                 choices[index] = self._choice(index, rung)
         return choices
 
-    def lower(self, raised: Raised, debug: bool = False) -> Any:
+    def lower(self, raised: Raised, tuned: Tuned | None = None, debug: bool = False) -> Any:
         moved = self.by_layer(raised).keys()
         apart = {whole: parts for whole, parts in self._parts.items() if not moved.isdisjoint(parts)}
-        return _C.lower(_C.separate(self._merged, apart), self.choices(raised), debug)
+        return _C.lower(_C.separate(self._merged, apart), self.choices(raised, tuned), debug)
+
+    def tunable_layers(self, raised: Raised) -> dict[int, list[int]]:
+        """For each weight that can be tuned, the layers and parts of layers that are left to run with it."""
+        moved, users = self.by_layer(raised), collections.defaultdict[int, list[int]](list)
+        for layer in self._whole.layers:
+            if layer.twin in self.int8.cpus:
+                users[layer.twin] += [i for i in self._parts.get(layer.id, [layer.id]) if i not in moved]
+        return users
 
     def all_raised(self, raised: Raised, rung: int) -> Raised:
         """Groups whose formats that rung does not change stay where they are."""

@@ -1,8 +1,9 @@
 """Finds the layers of a calibrated model that need more precision. Estimates propose, and trials decide."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from .. import _C
 from ..fidelity import decibels
 from ..intake.input_sample import Example
+from ..post_training.choices import Tuned
 from ..progress import Show
 from ..torchscript import ScriptModule, wrap
 from . import picking
@@ -70,7 +72,7 @@ class Search:
             raise ValueError(
                 f"metric must give a finite score, but the float model's is {self._float_metric}"
             )
-        self.trials: dict[frozenset[tuple[int, int]], Trial] = {}
+        self.trials: dict[Hashable, Trial] = {}
         self._first_noises: dict[int, float] = {}
 
     def _scores(self, model: ScriptModule) -> Scores:
@@ -83,38 +85,51 @@ class Search:
             raise
         return scores(self._examples, self._wanted, given)
 
-    def trial(self, raised: Raised) -> Trial:
-        key = frozenset(raised.items())
+    def trial(self, raised: Raised, tuned: Tuned | None = None) -> Trial:
+        key = frozenset(raised.items()), frozenset((tuned or {}).items())
         if key not in self.trials:
-            self._show(f"Checking, with {len(self.ladder.by_layer(raised))} layers raised")
-            model, metric = wrap(self.ladder.lower(raised)), self._target.metric
+            count = len(self.ladder.by_layer(raised))
+            self._show(
+                f"Checking, with {len(tuned)} layers tuned"
+                if tuned
+                else f"Checking, with {count} layers raised"
+            )
+            model, metric = wrap(self.ladder.lower(raised, tuned)), self._target.metric
             found, drop = self._scores(model), None
             if metric:
                 # Lowered afresh, since a run may have changed its state.
                 drop = (
                     math.inf
                     if found is BROKEN
-                    else self._float_metric - float(metric(wrap(self.ladder.lower(raised))))
+                    else self._float_metric - float(metric(wrap(self.ladder.lower(raised, tuned))))
                 )
             check = self._target.check(count_samples(self._examples), found, drop)
             self.trials[key] = Trial(found, check, self._target.margin(found, drop), is_all_float(model))
         return self.trials[key]
 
     @functools.cached_property
-    def _costs(self) -> Costs:
+    def costs(self) -> Costs:
         return Costs(self.ladder.plan, self._examples[0])
 
-    def _measured_noises(self, raised: Raised, examples: list[Example]) -> dict[int, float]:
+    def _measured_noises(
+        self, raised: Raised, examples: list[Example], tuned: Tuned | None = None
+    ) -> dict[int, float]:
         """What each layer adds to the outputs. Where no gradient tells, its own error stands in."""
         self._show("Measuring each layer's effect")
         found = next(iter(self.trials.values())).scores
         powers = found.powers or scores(self._examples, self._wanted, self._wanted).powers
         classified = {name for name, share in found.changes.items() if share > MAX_CHANGED}
-        effects = layer_effects(self.ladder.plan, self.ladder.choices(raised), examples, powers, classified)
+        effects = layer_effects(
+            self.ladder.plan, self.ladder.choices(raised, tuned), examples, powers, classified
+        )
         noises = {
             i: x.own if x.on_outputs is None else x.on_outputs + x.of_attention for i, x in effects.items()
         }
         return {i: noise if noise < MAX_NOISE else MAX_NOISE for i, noise in noises.items()}
+
+    def layer_noises(self, raised: Raised, tuned: Tuned) -> dict[int, float]:
+        """Rough figures, from a few of the samples."""
+        return self._measured_noises(raised, self._few, tuned)
 
     def _noises(self, raised: Raised, examples: list[Example]) -> dict[int, float]:
         """Of the layers that are not raised. Each is measured alone, so the others do not change it."""
@@ -125,7 +140,7 @@ class Search:
     def _added_times(self, low: Raised, high: Raised) -> dict[int, float]:
         old, new = self.ladder.choices(low), self.ladder.choices(high)
         return {
-            group: max(self._costs.added_time(self.ladder.groups[group], old, new), 1)
+            group: max(self.costs.added_time(self.ladder.groups[group], old, new), 1)
             for group in high
             if high[group] != low.get(group)
         }
@@ -161,7 +176,7 @@ class Search:
         margin = self.trial(raised).margin
         if margin >= HEADROOM_DB:
             return raised
-        noises, time = self._noises(raised, self._examples), self._costs.time(self.ladder.choices(raised))
+        noises, time = self._noises(raised, self._examples), self.costs.time(self.ladder.choices(raised))
         offers = self._offers(noises, self._added_times(raised, self.ladder.all_raised(raised, HIGHER)))
         taken = picking.within(offers, sum(noises.values()), time, SPARE_TIME)
         proposed = {**raised, **{x.group: HIGHER for x in taken}}
@@ -185,14 +200,14 @@ class Search:
         return self._cheapest(raised, higher, noises, goal)
 
     def _is_worthwhile(self, raised: Raised, proposed: Raised, gain_db: float) -> bool:
-        before, after = (self._costs.time(self.ladder.choices(x)) for x in (raised, proposed))
+        before, after = (self.costs.time(self.ladder.choices(x)) for x in (raised, proposed))
         return gain_db >= WORTHWHILE_DB * max(math.log(after / before, 1 + SPARE_TIME), 1)
 
     def spending_spare_time(self, raised: Raised) -> Raised:
         before = self.trial(raised)
         if before.scores.sqnr_db is None or not -math.inf < before.scores.sqnr_db < GOOD_DB:
             return raised
-        time, best = self._costs.time(self.ladder.choices(raised)), raised
+        time, best = self.costs.time(self.ladder.choices(raised)), raised
         shares = [(1 + SPARE_TIME) ** rounds - 1 for rounds in range(1, MAX_ROUNDS + 1)]
         times = {
             group: added
@@ -218,10 +233,13 @@ class Search:
                     break
         return best
 
-    def result(self, raised: Raised, debug: bool = False) -> Any:
+    def result(self, raised: Raised, tuned: Tuned, debug: bool = False) -> Any:
         """With the record of its check. It is lowered afresh, since a trial may have changed its state."""
         self._show("Converting")
-        converted, check = self.ladder.lower(raised, debug), self.trial(raised).check
+        converted, check = self.ladder.lower(raised, tuned, debug), self.trial(raised, tuned).check
+        if tuned:
+            cpus = ", ".join(sorted({self.ladder.int8.cpus[twin].name for twin in tuned}))
+            check = dataclasses.replace(check, tuned_for=cpus, untuned_db=self.trial(raised).check.sqnr_db)
         if check.has_figures():
             check.save_in(converted)
         return converted

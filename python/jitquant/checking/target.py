@@ -35,6 +35,9 @@ class Check:
     target_db: float | None
     # How far the user's metric is below that of the float model.
     metric_drop: float | None
+    # The instruction set on which it gave up accuracy for speed, and the `sqnr_db` that it had before.
+    tuned_for: str | None = None
+    untuned_db: float | None = None
 
     def has_figures(self) -> bool:
         return bool(str(self))
@@ -47,6 +50,8 @@ class Check:
             "a drop of {:.4g} in the metric": self.metric_drop,
         }
         texts = [text.format(figure) for text, figure in figures.items() if figure is not None]
+        if self.untuned_db is not None:
+            texts.append(f"{self.untuned_db:.1f} dB before tuning for {self.tuned_for}")
         return ", ".join(texts)
 
     def save_in(self, model: Any) -> None:

@@ -24,7 +24,8 @@ def _rotated(t: Target, x: Value, features: int) -> Value:
     return t.aten.cat([head, t.aten.slice(x, -1, features - tail)], -1) if tail else head
 
 
-def _transformed(t: Target, x: Value, features: int, rotate: bool, shift: Any, gain: Any) -> Value:
+def _transformed(t: Target, x: Value, features: int, rotate: bool, shift: Any, gain: Any, bits: int) -> Value:
+    """The runtime rounds rows to 8 bits, whatever `bits` says."""
     x = x if shift is None else t.aten.sub(x, shift)
     x = x if gain is None else t.aten.mul(x, gain)
     return _rotated(t, x, features) if rotate else x
@@ -73,9 +74,19 @@ def _linear_fp16(t: Target, op: str, **layer: Any) -> Value:
 
 @rule("linear_dynamic")
 def _linear_dynamic(
-    t: Target, op: str, x: Value, weight: Weight, rotate: bool, shift: Any, gain: Any, **epilogue: Any
+    t: Target,
+    op: str,
+    x: Value,
+    weight: Weight,
+    rotate: bool,
+    shift: Any,
+    gain: Any,
+    bits: int,
+    **epilogue: Any,
 ) -> Value:
-    return _linear(t, _transformed(t, x, weight.values.size(1), rotate, shift, gain), weight, **epilogue)
+    return _linear(
+        t, _transformed(t, x, weight.values.size(1), rotate, shift, gain, bits), weight, **epilogue
+    )
 
 
 @rule("feed_forward")

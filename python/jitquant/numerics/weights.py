@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import _C
 from .scales import MIN_SCALE
+from .shared_sums import SharedSums
 
 # Rounding errors are made up for within blocks of this many columns. The sample is several times
 # larger, so their correlations are well estimated, and the work stays linear in the weight's size.
@@ -43,28 +44,39 @@ def symmetric_scales(matrix: Tensor, bits: int = 8) -> Tensor:
     return _C.symmetric_scales(matrix) * (greatest_level(8) / greatest_level(bits))
 
 
-def _symmetric(levels: Tensor, scales: Tensor) -> QuantizedWeight:
+def _scales_and_levels(matrix: Tensor, bits: int, sums: SharedSums | None) -> tuple[Tensor, Tensor]:
+    """The levels are not yet rounded."""
+    scales = sums.scales(matrix) if sums else symmetric_scales(matrix, bits)
+    levels = matrix / scales[:, None]
+    return scales, sums.shrunk(levels) if sums else levels
+
+
+def _symmetric(levels: Tensor, scales: Tensor, sums: SharedSums | None) -> QuantizedWeight:
+    if sums:  # Rounding has taken a few sums just past their bound.
+        levels = sums.shrunk(levels.float()).clamp_(-greatest_level(8), greatest_level(8))
     return QuantizedWeight(levels.to(torch.int8), scales, torch.zeros(len(scales), dtype=torch.int32))
 
 
-def round_to_nearest(matrix: Tensor, bits: int = 8) -> QuantizedWeight:
-    scales = symmetric_scales(matrix, bits)
-    return _symmetric((matrix / scales[:, None]).round_(), scales)
+def round_to_nearest(matrix: Tensor, bits: int = 8, sums: SharedSums | None = None) -> QuantizedWeight:
+    scales, levels = _scales_and_levels(matrix, bits, sums)
+    return _symmetric(levels.round_(), scales, sums)
 
 
-def round_balanced(matrix: Tensor, taps: int, bits: int = 8) -> QuantizedWeight:
+def round_balanced(
+    matrix: Tensor, taps: int, bits: int = 8, sums: SharedSums | None = None
+) -> QuantizedWeight:
     """Round so that the errors of each run of `taps` cancel, or those of each row if there is one tap.
 
     Neighbouring pixels are alike, and so are the means of channels after a ReLU. So this takes the place of
     bias correction without data (Guo et al., 2022, "SQuant").
     """
-    scales, top = symmetric_scales(matrix, bits), greatest_level(bits)
-    exact = (matrix / scales[:, None]).reshape(-1, taps if taps > 1 else matrix.size(1))
+    (scales, exact), top = _scales_and_levels(matrix, bits, sums), greatest_level(bits)
+    exact = exact.reshape(-1, taps if taps > 1 else matrix.size(1))
     levels = exact.round()
     surplus = (levels - exact).sum(1, keepdim=True).round()
     order = ((levels - exact) * surplus.sign()).argsort(dim=1, descending=True, stable=True)
     levels.scatter_add_(1, order, -surplus.sign() * (torch.arange(exact.size(1)) < surplus.abs()))
-    return _symmetric(levels.clamp_(-top, top).view_as(matrix), scales)
+    return _symmetric(levels.clamp_(-top, top).view_as(matrix), scales, sums)
 
 
 def round_with_params(matrix: Tensor, scales: Tensor, zero_points: Tensor, owner: Any) -> QuantizedWeight:
@@ -120,19 +132,21 @@ def _feedback(columns: Tensor) -> Tensor:
     return (upper / upper.diagonal(dim1=1, dim2=2)[:, None, :]).transpose(1, 2).float().contiguous()
 
 
-def round_with_feedback(matrix: Tensor, rows: Tensor, bits: int = 8) -> QuantizedWeight:
+def round_with_feedback(
+    matrix: Tensor, rows: Tensor, bits: int = 8, sums: SharedSums | None = None
+) -> QuantizedWeight:
     """Round column by column, so that later columns make up for the errors of earlier ones.
 
     `rows` is a sample of the layer's input, [groups, n, columns]. This is the GPTQ method
     (Frantar et al., 2022), in its LDL form.
     """
-    scales, top = symmetric_scales(matrix, bits), greatest_level(bits)
+    (scales, shrunk), top = _scales_and_levels(matrix, bits, sums), greatest_level(bits)
     groups, _, columns = rows.shape
     blocks = -(-columns // BLOCK)
     width = -(-columns // blocks)
     feedback = _feedback(_in_blocks(rows, width))
     errors = _in_blocks((matrix / scales[:, None]).unflatten(0, (groups, -1)), width)
-    levels = errors.clone()
+    levels = _in_blocks(shrunk.unflatten(0, (groups, -1)), width) if sums else errors.clone()
     for start in range(0, width, PANEL):
         end = min(start + PANEL, width)
         levels[:, start:end] += feedback[:, start:end, :start] @ errors[:, :start]
@@ -141,4 +155,4 @@ def round_with_feedback(matrix: Tensor, rows: Tensor, bits: int = 8) -> Quantize
             level += feedback[:, i : i + 1, start:i] @ errors[:, start:i]
             errors[:, i : i + 1] -= level.round_().clamp_(-top, top)
     levels = levels.to(torch.int8).view(groups, blocks * width, -1)[:, :columns]
-    return _symmetric(levels.transpose(1, 2).reshape(matrix.shape), scales)
+    return _symmetric(levels.transpose(1, 2).reshape(matrix.shape), scales, sums)

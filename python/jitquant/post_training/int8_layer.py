@@ -1,5 +1,6 @@
 """Applies the accuracy methods to one int8 weight, and gives the passes the result."""
 
+import dataclasses
 import functools
 import json
 import math
@@ -17,6 +18,7 @@ from ..numerics.fitting import MIN_ROWS, Fit, Rounding, Trials, fit, fit_exposed
 from ..numerics.gains import with_input_gains
 from ..numerics.row_inputs import dynamic_roundings, without_sample
 from ..numerics.weights import as_matrix, round_as_observed, round_to_nearest, shaped_like
+from .grades import Grade, shared_sums
 from .observers import NEVER_REACHED
 from .sample import sampled_rows, sampled_tiles
 
@@ -176,23 +178,38 @@ class Int8Layer:
     def _fitted(self, fit_with: Callable[[bool], Fit]) -> Fit:
         return fit_exposed(fit_with, self.layer.bias) if self.is_exposed else fit_with(False)
 
-    def _fit(self) -> Fit:
+    @functools.cached_property
+    def _final_rounding(self) -> Rounding:
+        """Only to be read once equalization is over."""
+        return self._rounding(*self._equalized())
+
+    def rounds_rows(self) -> bool:
+        """Whether it finds a scale for each row, with `quantize_rows`."""
+        is_recurrent = self.layer.kind == _C.LayerKind.RECURRENT
+        return not (is_recurrent or self.is_winograd or self._final_rounding.static)
+
+    def matrix_to_round(self) -> Tensor:
+        return self._final_rounding.matching(self._equalized()[0])
+
+    def _fit(self, grade: Grade | None) -> Fit:
+        sums = shared_sums(self.layer, grade, self.is_winograd)
         if self.is_winograd and self.layer.input:
             return self._fitted(
-                functools.partial(winograd.fit_winograd, *self._kernel_and_tiles(), self.layer.input)
+                functools.partial(winograd.fit_winograd, *self._kernel_and_tiles(), self.layer.input, sums)
             )
-        matrix, rows = self._equalized()
-        rounding = self._rounding(matrix, rows)
+        (matrix, rows), rounding, bits = self._equalized(), self._final_rounding, self.settings.weight_bits
+        if grade:
+            rounding, bits = dataclasses.replace(rounding, bits=grade.bits), grade.bits
         if self.observer.weight_observer is not None:
             return Fit(rounding, round_as_observed(self.layer, matrix))
         # The mean error of one layer says nothing of that of another, whose input may be far smaller.
         if rows is None or len(self.twins) > 1:
-            return Fit(rounding, round_to_nearest(rounding.matching(matrix), self.settings.weight_bits))
+            return Fit(rounding, round_to_nearest(rounding.matching(matrix), bits, sums))
         if self._baseline:
             rows = self._baseline.remainder(rows)
-        return self._fitted(functools.partial(fit, matrix, rows, rounding, self.settings.weight_bits))
+        return self._fitted(functools.partial(fit, matrix, rows, rounding, bits, sums))
 
-    def _details(self, fitted: Fit) -> str:
+    def _details(self, fitted: Fit, grade: Grade | None) -> str:
         """What reports need to know and cannot read from the graph."""
         input_gains = self.input_gains
         if fitted.rounding.static and fitted.rounding.gain is not None:
@@ -206,6 +223,7 @@ class Int8Layer:
             "baseline": self._baseline is not None,
             "feedback rounding": fitted.has_feedback,
             "bias correction": fitted.correction is not None,
+            **({grade.method: True} if grade else {}),
         }
         shift = fitted.rounding.shift if fitted.rounding.static else None
         tensors = {"input_gains": input_gains, "output_gains": self.output_gains, "input_shift": shift}
@@ -265,7 +283,7 @@ class Int8Layer:
     def _format(self, layer: _C.Layer, weight: _C.Int8Weight, fitted: Fit) -> "_C.WeightFormat":
         rounding, refit = fitted.rounding, self._refit(fitted)
         if not rounding.static:
-            rows = _C.RowRounding(rounding.rotate, rounding.shift, rounding.gain)
+            rows = _C.RowRounding(rounding.rotate, rounding.shift, rounding.gain, rounding.bits)
             return _C.DynamicInt8(weight, rows, _C.Baseline(*self._baseline) if self._baseline else None)
         # A layer that calibration never reached may share the weight of a static one.
         if not layer.input:
@@ -277,10 +295,10 @@ class Int8Layer:
         shift = None if rounding.shift is None else rounding.shift.item()
         return _C.StaticInt8(weight, rounding.static, shift, rounding.gain, refit)
 
-    def choices(self) -> dict[int, _C.LayerChoice]:
+    def choices(self, grade: Grade | None = None) -> dict[int, _C.LayerChoice]:
         """The choice for each of the layers, by its id."""
-        fitted = self._fit()
-        weight, details = self._weight(fitted), self._details(fitted)
+        fitted = self._fit(grade)
+        weight, details = self._weight(fitted), self._details(fitted, grade)
         was_missed = self.observer.was_calibrated and not self.observer.was_reached
         reason = NEVER_REACHED if self.settings.needs_calibration and was_missed else ""
         return {

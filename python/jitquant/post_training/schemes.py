@@ -8,7 +8,7 @@ from ..numerics import winograd
 from .int8_layer import Int8Layer
 from .observers import NEVER_REACHED
 from .precise import float_choice, fp16_choice, precise_choice
-from .unsampled_conv import by_sample_choice
+from .unsampled_conv import UnsampledConv
 
 # What the remainders of weights, which serve samples far out of range, may add to a model's int8 weights.
 REMAINDER_SHARE = 0.02
@@ -58,48 +58,52 @@ def _choice_without_int8(layer: _C.Layer) -> _C.LayerChoice | None:
     return fp16_choice(layer) if layer.settings.is_fp16 else None
 
 
-def _choice_without_scale(candidate: Int8Layer, risk: str, is_uninformed: bool) -> _C.LayerChoice | None:
-    """For a convolution that has no scale, or that needs gains which its sample cannot give."""
+def _why_no_scale(candidate: Int8Layer, is_uninformed: bool) -> str | None:
+    """Not None for a convolution that has no scale, or that needs gains which its sample cannot give."""
     layer = candidate.layer
     if layer.kind != _C.LayerKind.CONVOLUTION or not layer.settings.fits_scales:
         return None
     if not layer.input:
-        reason = NEVER_REACHED if layer.observer.was_calibrated else ""
-    elif is_uninformed:
-        reason = "the calibration data was constant"
-    elif not candidate.can_equalize() and _C.sample_gains(layer) is not None:
-        reason = "its channels seem to be in different units"
-    else:
-        return None
-    return float_choice(risk) if risk else by_sample_choice(layer, reason)
+        return NEVER_REACHED if layer.observer.was_calibrated else ""
+    if is_uninformed:
+        return "the calibration data was constant"
+    if not candidate.can_equalize() and _C.sample_gains(layer) is not None:
+        return "its channels seem to be in different units"
+    return None
 
 
-def choose_layers(layers: list[_C.Layer], risks: list[str], equalize: bool) -> dict[int, _C.LayerChoice]:
-    """The choice for each layer, by its id. None may be a table. `risks` are `_C.risks_without_sample`."""
+def _scheme(
+    twins: list[_C.Layer], risk: str, is_uninformed: bool
+) -> Int8Layer | UnsampledConv | _C.LayerChoice:
+    if choice := _choice_without_int8(twins[0]):
+        return choice
+    candidate = Int8Layer(twins)
+    if (reason := _why_no_scale(candidate, is_uninformed)) is not None:
+        return float_choice(risk) if risk else UnsampledConv(twins, reason)
+    return precise_choice(twins[0], risk) if (risk := candidate.risk(risk)) else candidate
+
+
+def choose_schemes(
+    layers: list[_C.Layer], risks: list[str]
+) -> tuple[dict[int, Int8Layer | UnsampledConv], dict[int, _C.LayerChoice]]:
+    """The int8 weights, by the id of their first layer, and the choice for each other layer.
+
+    None may be a table. `risks` are `_C.risks_without_sample`.
+    """
     twins: dict[int, list[_C.Layer]] = collections.defaultdict(list)
     for layer in layers:
         twins[layer.twin].append(layer)
-
     is_uninformed = _had_constant_input(layers)
-    choices: dict[int, _C.LayerChoice] = {}
-    int8: dict[int, Int8Layer] = {}
-    for first, sharing in twins.items():
-        candidate = Int8Layer(sharing)
-        choice = _choice_without_int8(sharing[0])
-        choice = choice or _choice_without_scale(candidate, risks[first], is_uninformed)
-        if not choice and (risk := candidate.risk(risks[first])):
-            choice = precise_choice(sharing[0], risk)
-        if choice:
-            choices |= {layer.id: choice for layer in sharing}
-        else:
-            int8[first] = candidate
+    schemes = {first: _scheme(sharing, risks[first], is_uninformed) for first, sharing in twins.items()}
 
+    int8 = {first: x for first, x in schemes.items() if isinstance(x, Int8Layer)}
     for consumer in int8.values():
         producer = int8.get(consumer.layer.producer) if consumer.layer.producer is not None else None
-        if equalize and producer and producer.can_equalize() and consumer.can_equalize():
+        if producer and producer.can_equalize() and consumer.can_equalize():
             consumer.equalize_with(producer)
     _choose_winograd([layer for layer in int8.values() if layer.observer.tracks_channels])
     _choose_remainders(list(int8.values()))
-    for fitted in int8.values():
-        choices |= fitted.choices()
-    return choices
+    return (
+        {first: x for first, x in schemes.items() if not isinstance(x, _C.LayerChoice)},
+        {layer.id: x for layer in layers if isinstance(x := schemes[layer.twin], _C.LayerChoice)},
+    )

@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from .. import _C
 from ..numerics.weights import identity
 from .precise import float_choice, fp16_choice, precise_choice
-from .schemes import choose_layers
 
 
 def _sharing_key(layer: _C.Layer) -> Hashable:
@@ -25,18 +24,17 @@ def _for_tied_table(choice: _C.LayerChoice) -> _C.LayerChoice:
     return _C.LayerChoice(_C.DynamicInt8(choice.format.weight), choice.reason, choice.details)
 
 
-def choose_layers_and_tables(layers: list[_C.Layer], equalize: bool = True) -> list[_C.LayerChoice]:
+def choose_tables(
+    layers: list[_C.Layer], risks: list[str], others: dict[int, _C.LayerChoice]
+) -> dict[int, _C.LayerChoice]:
     """A table that is tied to a linear layer gets that layer's choice, and so its packed weight."""
-    tables = [layer for layer in layers if layer.kind == _C.LayerKind.TABLE]
-    others = [layer for layer in layers if layer.kind != _C.LayerKind.TABLE]
-    risks = _C.risks_without_sample(layers)
-    choices = choose_layers(others, risks, equalize)
     shared = {
-        _sharing_key(layer): _for_tied_table(choices[layer.id])
-        for layer in others
-        if not isinstance(choices[layer.id].format, _C.KeepFloat) and layer.settings.embedding_bits == 8
+        _sharing_key(layers[i]): _for_tied_table(choice)
+        for i, choice in sorted(others.items())
+        if not isinstance(choice.format, _C.KeepFloat) and layers[i].settings.embedding_bits == 8
     }
-    for table in tables:
+    choices: dict[int, _C.LayerChoice] = {}
+    for table in (layer for layer in layers if layer.kind == _C.LayerKind.TABLE):
         if table.why_float:
             choices[table.id] = float_choice(table.why_float)
         elif table.twin != table.id:
@@ -45,4 +43,4 @@ def choose_layers_and_tables(layers: list[_C.Layer], equalize: bool = True) -> l
             choices[table.id] = precise_choice(table, risks[table.id])
         else:
             choices[table.id] = shared.setdefault(_sharing_key(table), table_choice(table))
-    return [choices[layer.id] for layer in layers]
+    return choices

@@ -87,7 +87,7 @@ class ConvertedLayer:
             given = arguments(given["q"].node())
         if "gain" not in given:
             return None
-        return Rounding(None, *(given[name].toIValue() for name in ("rotate", "shift", "gain")))
+        return Rounding(None, *(given[name].toIValue() for name in ("rotate", "shift", "gain", "bits")))
 
     def is_winograd(self) -> bool:
         return "winograd" in self.details.get("methods", [])

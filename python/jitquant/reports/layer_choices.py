@@ -35,7 +35,11 @@ def _format(layer: ConvertedLayer, original: _C.Layer, start: int, is_equalized:
         return _C.SampleInt8(int8, layer.gains("input"))
     if layer.scheme != "dynamic":
         return _C.KeepFloat()
-    by_row = _C.RowRounding(rounding.rotate, rounding.shift, rounding.gain) if rounding else _C.RowRounding()
+    by_row = (
+        _C.RowRounding(rounding.rotate, rounding.shift, rounding.gain, rounding.bits)
+        if rounding
+        else _C.RowRounding()
+    )
     baseline = layer.baseline()
     part = _C.Baseline(*baseline._replace(product=baseline.product[rows])) if baseline else None
     return _C.DynamicInt8(int8, by_row, part)

@@ -49,6 +49,8 @@ def _check_table(check: Check) -> Table:
         ("worst sample", ".1f"): check.worst_sample_db,
         ("agreement", ".1%"): check.agreement,
         ("drop in the metric", ".4g"): check.metric_drop,
+        ("tuned for", "s"): check.tuned_for,
+        ("SQNR untuned", ".1f"): check.untuned_db,
     }
     shown = {column: figure for column, figure in figures.items() if figure is not None}
     return Table("Check against float", dict(shown.keys()), [tuple(shown.values())])

@@ -121,7 +121,12 @@ template <class Tile, int kRows, int kVectors, bool kRowZeroPoints, class Store>
             load<I32>(products + r * kPanelColumns + v * kLanes);
       }
     } else {
-      Tile::accumulate(block, row, weights, blockBytes, panel.upcoming, panel.fetchStep, sums);
+      if constexpr (requires { Tile::accumulate(block, row, weights, blockBytes, weights, 0, sums); }) {
+        Tile::accumulate(block, row, weights, blockBytes, panel.upcoming, panel.fetchStep, sums);
+      } else {
+        Tile::accumulate(matrix, panel.column, block, row, weights, blockBytes, panel.upcoming,
+                         panel.fetchStep, sums);
+      }
       panel.upcoming += panel.fetchStep * matrix.depth / kDepthStep;
     }
 

@@ -85,16 +85,17 @@ struct Range {
   return ranges[0];
 }
 
-JITQUANT_INLINE RowParams chooseParams(const Range& range) {
+JITQUANT_INLINE RowParams chooseParams(const Range& range, float greatestLevel) {
   // The ends are scaled apart, as their difference could overflow. The floor keeps the inverse finite.
   const float low = minOfLanes(range.low), high = maxOfLanes(range.high);
-  const float step = high * (1.F / 255) - low * (1.F / 255);
+  const float step = high * (1 / greatestLevel) - low * (1 / greatestLevel);
   const float scale = high == low ? 1.F : atLeast(step, 0x1p-126F);
   if (sumOfLanes(range.poison) != 0) return {__builtin_nanf(""), 0};
   return {scale, static_cast<float>(roundToInt(splat(-low / scale))[0])};
 }
 
-JITQUANT_INLINE void writeLevels(const float* values, int64_t features, RowParams params, uint8_t* output) {
+JITQUANT_INLINE void writeLevels(const float* values, int64_t features, RowParams params,
+                                 uint8_t greatestLevel, uint8_t* output) {
   if (__builtin_isnan(params.scale)) {
     std::memset(output, 0, features);
     return;
@@ -103,15 +104,17 @@ JITQUANT_INLINE void writeLevels(const float* values, int64_t features, RowParam
   const auto level = [&](int64_t i, int count) {
     return fma(loadSome(values + i, count), inverse, zeroPoint);
   };
+  const auto bytes = [&](F32 a, F32 b, F32 c, F32 d) {
+    return atMost(roundToBytes(a, b, c, d), greatestLevel - U8{});
+  };
   constexpr int64_t kStep = sizeof(U8), kQuarter = kLanes;
   int64_t done = 0;
   for (; done + kStep <= features; done += kStep) {
-    store(output + done,
-          roundToBytes(level(done, kLanes), level(done + kQuarter, kLanes),
-                       level(done + 2 * kQuarter, kLanes), level(done + 3 * kQuarter, kLanes)));
+    store(output + done, bytes(level(done, kLanes), level(done + kQuarter, kLanes),
+                               level(done + 2 * kQuarter, kLanes), level(done + 3 * kQuarter, kLanes)));
   }
   forEachVector(features - done, [&](int64_t i, int count) {
-    storePartial(output + done + i, roundToBytes(level(done + i, count), F32{}, F32{}, F32{}), count);
+    storePartial(output + done + i, bytes(level(done + i, count), F32{}, F32{}, F32{}), count);
   });
 }
 
@@ -129,8 +132,11 @@ void quantizeRows<kIsa>(const float* input, int64_t stride, int64_t count, int64
   const auto staged = [&](int64_t row) { return scratch + row % 2 * features; };
   for (int64_t row = 0; row <= count; ++row) {
     if (row < count)
-      output.params[row] = chooseParams(transformRow(input + row * stride, features, transform, staged(row)));
-    if (row > 0) writeLevels(staged(row - 1), features, output.params[row - 1], output.from(row - 1).levels);
+      output.params[row] = chooseParams(transformRow(input + row * stride, features, transform, staged(row)),
+                                        transform.greatestLevel);
+    if (row > 0)
+      writeLevels(staged(row - 1), features, output.params[row - 1], transform.greatestLevel,
+                  output.from(row - 1).levels);
   }
 }
 

@@ -26,7 +26,7 @@ struct Broadcast {
 
   // Adds (activation - kActivationOffset) * weight over the whole depth, for kHeight rows from `row`. Blocks
   // of columns lie `blockBytes` apart. Each step along the depth may prefetch `fetchStep` bytes from
-  // `upcoming`.
+  // `upcoming`. A tile that needs them takes the matrix and the first column ahead of these arguments.
   template <int kHeight, int kWidth>
   JITQUANT_INLINE static void accumulate(const RowBlock& block, int row, const int8_t* weights,
                                          int64_t blockBytes, const int8_t* upcoming, int64_t fetchStep,

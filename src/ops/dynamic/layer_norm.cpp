@@ -65,9 +65,10 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> layerNormQuantize(const at::Tenso
                                                                  const OptionalTensor& weight,
                                                                  const OptionalTensor& bias, double epsilon,
                                                                  bool rotate, const OptionalTensor& shift,
-                                                                 const OptionalTensor& gain) {
+                                                                 const OptionalTensor& gain, int64_t bits) {
   const LayerNormArguments arguments(x, residual, weight, bias);
-  const RowTransformArguments rounding("layer_norm_quantize", arguments.sizes().back(), rotate, shift, gain);
+  const RowTransformArguments rounding("layer_norm_quantize", arguments.sizes().back(), rotate, shift, gain,
+                                       bits);
   const QuantizedTensor quantized(arguments.sizes());
   LayerNormPlan::Operands operands = arguments.operands(epsilon);
   operands.quantized = quantized.rows;
@@ -82,7 +83,7 @@ TORCH_LIBRARY_FRAGMENT(jitquant, m) {
         layerNorm);
   m.def(
       "layer_norm_quantize(Tensor x, Tensor? residual, Tensor? weight, Tensor? bias, float "
-      "eps, " JITQUANT_ROW_TRANSFORM_SCHEMA ") -> (Tensor, Tensor, Tensor)",
+      "eps, " JITQUANT_ROW_TRANSFORM_SCHEMA ", int bits=8) -> (Tensor, Tensor, Tensor)",
       layerNormQuantize);
 }
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "kernels/linear_rows.h"
+#include "kernels/linear_pairs.h"
 #include "ops/runtime/active_isa.h"
 
 namespace jitquant::ops {
@@ -46,11 +46,11 @@ at::Tensor linearRows(const at::Tensor& q, const at::Tensor& rowParams, const Pa
 
 at::Tensor linearDynamic(const at::Tensor& x, const Packed& weight, bool rotate, const OptionalTensor& shift,
                          const OptionalTensor& gain, std::string_view activation,
-                         const OptionalTensor& residual) {
+                         const OptionalTensor& residual, int64_t bits) {
   const char* op = "linear_dynamic";
   const FloatRows input(op, "x", x);
   checkFeatures(op, "x", input.features, weight->inFeatures());
-  const RowTransformArguments rounding(op, input.features, rotate, shift, gain);
+  const RowTransformArguments rounding(op, input.features, rotate, shift, gain, bits);
   const DynamicLinearPlan plan(*weight, x.sizes());
   const FloatEpilogueArguments ending(op, plan.output(), activation, residual);
   return ending.finish(execute(plan, {input, rounding.transform(), ending.epilogue()}));
@@ -58,7 +58,8 @@ at::Tensor linearDynamic(const at::Tensor& x, const Packed& weight, bool rotate,
 
 at::Tensor feedForward(const at::Tensor& q, const at::Tensor& rowParams, const Packed& up,
                        std::string_view activation, bool rotate, const OptionalTensor& shift,
-                       const OptionalTensor& gain, const Packed& down, const OptionalTensor& residual) {
+                       const OptionalTensor& gain, const Packed& down, const OptionalTensor& residual,
+                       int64_t bits) {
   const char* op = "feed_forward";
   const QuantizedTensor input(op, q, rowParams);
   const int64_t width = up->outFeatures();
@@ -68,9 +69,9 @@ at::Tensor feedForward(const at::Tensor& q, const at::Tensor& rowParams, const P
   constexpr int64_t kFewestRowsPerThread = 48;
   if (input.count < kFewestRowsPerThread * at::get_num_threads()) {
     return linearDynamic(linearRows(q, rowParams, up, activation, {}), down, rotate, shift, gain, "none",
-                         residual);
+                         residual, bits);
   }
-  const RowTransformArguments rounding(op, width, rotate, shift, gain);
+  const RowTransformArguments rounding(op, width, rotate, shift, gain, bits);
   const kernels::Activation function = parseActivation(op, activation);
   const FeedForwardPlan plan(*up, *down, q.sizes());
   const FloatEpilogueArguments ending(op, plan.output(), "none", residual);
@@ -81,18 +82,37 @@ at::Tensor feedForward(const at::Tensor& q, const at::Tensor& rowParams, const P
 
 void multiplyRows(const QuantizedRows& input, const PackedLinear& weight, const kernels::FloatOutput& output,
                   const kernels::OutputBlock& block) {
-  JITQUANT_DISPATCH(activeIsa(), kernels::linearRows)(input, weight.matrix(), output, block);
+  const kernels::PackedMatrix matrix = weight.matrix();
+  kernels::OutputBlock rest = block;
+  // With fewer rows a multiply waits for its weights, and with fewer columns the rows cost more than they
+  // save.
+  constexpr int64_t kFewestRows = 8, kFewestColumns = 64;
+  if (weight.pairsSteps() && block.rowEnd - block.rowBegin >= kFewestRows &&
+      block.columnEnd - block.columnBegin >= kFewestColumns) {
+    const int64_t rows = block.rowEnd - block.rowBegin,
+                  parts = kernels::divideUp(rows, kernels::kMaxBlockRows);
+    const Scratch<uint8_t> space(std::min<int64_t>(rows, kernels::kMaxBlockRows) *
+                                 kernels::pairedRowBytes(matrix.depth));
+    for (int64_t i = 0; i < parts; ++i) {
+      rest.rowEnd = block.rowBegin + partOf(rows, kernels::kPairedRows, parts, i).end;
+      if (!JITQUANT_DISPATCH(activeIsa(), kernels::linearPairs)(input, matrix, output, rest, space.data()))
+        break;
+      rest.rowBegin = rest.rowEnd;
+    }
+    rest.rowEnd = block.rowEnd;
+  }
+  JITQUANT_DISPATCH(activeIsa(), kernels::linearRows)(input, matrix, output, rest);
 }
 
 void RowLinearPlan::run(const Operands& operands, void* output, Part part) const {
-  forEachRowPiece(part.rows, kPieceBytes / weight_->inFeatures(), weight_->tile().rows, [&](Range piece) {
+  forEachRowPiece(part.rows, kPieceBytes / weight_->inFeatures(), weight_->tileRows(), [&](Range piece) {
     multiplyDenseRows(operands.q.from(piece.begin), piece.size(), *weight_,
                       outputFrom(piece.begin, output, operands.epilogue), part.columns);
   });
 }
 
 void DynamicLinearPlan::run(const Operands& operands, void* output, Part part) const {
-  forEachRowPiece(part.rows, kPieceBytes / weight_->inFeatures(), weight_->tile().rows, [&](Range piece) {
+  forEachRowPiece(part.rows, kPieceBytes / weight_->inFeatures(), weight_->tileRows(), [&](Range piece) {
     quantizeAndMultiply(operands.x.from(piece.begin), piece.size(), operands.transform, *weight_,
                         outputFrom(piece.begin, output, operands.epilogue), part.columns);
   });
@@ -104,7 +124,7 @@ FeedForwardPlan::FeedForwardPlan(const PackedLinear& up, const PackedLinear& dow
 }
 
 void FeedForwardPlan::run(const Operands& operands, void* output, Part part) const {
-  const int64_t width = up_->outFeatures(), tileRows = std::lcm(up_->tile().rows, down_->tile().rows);
+  const int64_t width = up_->outFeatures(), tileRows = std::lcm(up_->tileRows(), down_->tileRows());
   forEachRowPiece(part.rows, kPieceBytes / (4 * width), tileRows, [&](Range piece) {
     const Scratch<float> hidden(piece.size() * width);
     multiplyDenseRows(operands.q.from(piece.begin), piece.size(), *up_,
@@ -120,11 +140,11 @@ TORCH_LIBRARY_FRAGMENT(jitquant, m) {
         " weight, " JITQUANT_FLOAT_EPILOGUE_SCHEMA ") -> Tensor",
         linearRows);
   m.def("linear_dynamic(Tensor x, " JITQUANT_PACKED_LINEAR " weight, " JITQUANT_ROW_TRANSFORM_SCHEMA
-        ", " JITQUANT_FLOAT_EPILOGUE_SCHEMA ") -> Tensor",
+        ", " JITQUANT_FLOAT_EPILOGUE_SCHEMA ", int bits=8) -> Tensor",
         linearDynamic);
   m.def("feed_forward(Tensor q, Tensor row_params, " JITQUANT_PACKED_LINEAR
         " up, str activation, bool rotate, Tensor? shift, Tensor? gain, " JITQUANT_PACKED_LINEAR
-        " down, Tensor? residual=None) -> Tensor",
+        " down, Tensor? residual=None, int bits=8) -> Tensor",
         feedForward);
 }
 

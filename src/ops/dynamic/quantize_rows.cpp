@@ -26,10 +26,11 @@ at::Tensor rotate(const at::Tensor& x) {
 }
 
 std::tuple<at::Tensor, at::Tensor> quantizeEachRow(const at::Tensor& x, bool rotate,
-                                                   const OptionalTensor& shift, const OptionalTensor& gain) {
+                                                   const OptionalTensor& shift, const OptionalTensor& gain,
+                                                   int64_t bits) {
   const char* op = "quantize_rows";
   const FloatRows input(op, "x", x);
-  const RowTransformArguments arguments(op, input.features, rotate, shift, gain);
+  const RowTransformArguments arguments(op, input.features, rotate, shift, gain, bits);
   const QuantizedTensor output(x.sizes());
   runInParallel(QuantizeRowsPlan(x.sizes()), {input, arguments.transform(), output.rows.params},
                 output.rows.levels);
@@ -81,7 +82,8 @@ void DequantizeRowsPlan::run(const Operands& q, void* output, Part part) const {
 
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
   m.def("rotate(Tensor x) -> Tensor", rotate);
-  m.def("quantize_rows(Tensor x, " JITQUANT_ROW_TRANSFORM_SCHEMA ") -> (Tensor, Tensor)", quantizeEachRow);
+  m.def("quantize_rows(Tensor x, " JITQUANT_ROW_TRANSFORM_SCHEMA ", int bits=8) -> (Tensor, Tensor)",
+        quantizeEachRow);
   m.def("dequantize_rows(Tensor q, Tensor row_params) -> Tensor", dequantizeRows);
 }
 

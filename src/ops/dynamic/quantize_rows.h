@@ -24,18 +24,26 @@ struct QuantizedTensor {
 
 #define JITQUANT_ROW_TRANSFORM_SCHEMA "bool rotate=False, Tensor? shift=None, Tensor? gain=None"
 
-// The arguments of JITQUANT_ROW_TRANSFORM_SCHEMA, checked.
+// The arguments of JITQUANT_ROW_TRANSFORM_SCHEMA, and the last one, `bits`, checked.
 class RowTransformArguments {
  public:
   RowTransformArguments(const char* op, int64_t features, bool rotate, const OptionalTensor& shift,
-                        const OptionalTensor& gain)
-      : shift_(op, "shift", shift, features), gain_(op, "gain", gain, features), rotate_(rotate) {}
+                        const OptionalTensor& gain, int64_t bits)
+      : shift_(op, "shift", shift, features),
+        gain_(op, "gain", gain, features),
+        rotate_(rotate),
+        greatestLevel_(bits == 8 ? 255 : 127) {
+    TORCH_CHECK_VALUE(bits == 8 || bits == 7, "jitquant::", op, ": bits must be 8 or 7, not ", bits);
+  }
 
-  kernels::RowTransform transform() const { return {shift_.data(), gain_.data(), rotate_}; }
+  kernels::RowTransform transform() const {
+    return {shift_.data(), gain_.data(), rotate_, nullptr, greatestLevel_};
+  }
 
  private:
   FeatureVector shift_, gain_;
   bool rotate_;
+  uint8_t greatestLevel_;
 };
 
 // Working memory for quantized rows. The multiply reads whole steps, and so may pass the end of a row.

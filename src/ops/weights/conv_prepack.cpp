@@ -88,11 +88,22 @@ UnpackedWeight unpackWinograd(const c10::intrusive_ptr<PackedConv>& weight) {
   return weight->unpack().asTuple();
 }
 
+// Empty for the kernels that have no multiply tile.
+std::string tileOf(const c10::intrusive_ptr<PackedConv>& conv) {
+  return std::visit(
+      [](const auto& form) {
+        if constexpr (requires { form.matrices; }) return form.matrices.tile().name;
+        return "";
+      },
+      conv->form());
+}
+
 }  // namespace
 
 void registerPackedConv() {
   static const auto registration =
       torch::class_<PackedConv>("jitquant", "PackedConv")
+          .def("tile", &tileOf)
           .def_pickle([](const c10::intrusive_ptr<PackedConv>& self) { return saveConv(self); },
                       [](const PackedState& state) { return loadConv(state); });
 }

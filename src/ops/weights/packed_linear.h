@@ -15,7 +15,11 @@ class PackedLinear : public torch::CustomClassHolder {
   int64_t outFeatures() const { return columns_.count(); }
   double largestOutput(float inputScale) const { return columns_.largestOutput(inputScale); }
   const kernels::TileInfo& tile() const { return matrices_.tile(); }
-  kernels::PackedMatrix matrix() const { return matrices_.matrix(columns_, 0); }
+  // Whether many rows of 7 bits take the faster way of kernels/linear_pairs.h.
+  bool pairsSteps() const { return !pairTerms_.empty(); }
+  // Pieces of dynamic rows are best cut at multiples of this.
+  int64_t tileRows() const;
+  kernels::PackedMatrix matrix() const;
   PlainWeight unpack() const { return columns_.withValues(matrices_.unpack()); }
   // The dequantized weights of one output feature.
   void readRow(int64_t row, float* output) const;
@@ -23,6 +27,7 @@ class PackedLinear : public torch::CustomClassHolder {
  private:
   WeightColumns columns_;
   PackedMatrices matrices_;
+  std::vector<int32_t> pairTerms_;
 };
 
 #define JITQUANT_PACKED_LINEAR "__torch__.torch.classes.jitquant.PackedLinear"

@@ -12,7 +12,8 @@ void fuseFeedForward(const GraphPtr& graph) {
     if (up->kind() != jq::linear_rows || soleUser(up->output()) != down || !isOmitted(up, "residual"))
       continue;
     Arguments arguments{{"up", argument(up, "weight")}, {"down", argument(down, "weight")}};
-    arguments.take(up, {"q", "row_params", "activation"}).take(down, {"rotate", "shift", "gain", "residual"});
+    arguments.take(up, {"q", "row_params", "activation"})
+        .take(down, {"rotate", "shift", "gain", "residual", "bits"});
     replaceWithCall(down, jq::feed_forward, arguments);
   }
   removeUnusedOps(graph);

@@ -55,7 +55,7 @@ void fuseNorm(Node* norm, Facts& facts) {
   Node* quantizer = quantizerAfter(norm);
   if (quantizer != nullptr) {
     // The constants are repeated, since their nodes stand after the norm.
-    for (const char* name : {"rotate", "shift", "gain"})
+    for (const char* name : {"rotate", "shift", "gain", "bits"})
       arguments.add({{name, torch::jit::toIValue(argument(quantizer, name)).value_or(IValue())}});
   }
   Node* fused = insertCall(*norm->owningGraph(),

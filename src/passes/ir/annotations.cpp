@@ -13,6 +13,7 @@ constexpr std::array kFormatNames{"int8", "winograd", "fp16", "table_rows"};
 Symbol schemeKey() { return Symbol::attr("scheme"); }
 Symbol formatKey() { return Symbol::attr("format"); }
 Symbol rotateKey() { return Symbol::attr("rotate"); }
+Symbol rowBitsKey() { return Symbol::attr("row_bits"); }
 Symbol shiftKey() { return Symbol::attr("shift"); }
 Symbol gainKey() { return Symbol::attr("gain"); }
 Symbol refitKey() { return Symbol::attr("refit"); }
@@ -38,7 +39,7 @@ std::optional<at::Tensor> tensorAttribute(const Node* node, Symbol key) {
 }  // namespace
 
 bool RowRounding::operator==(const RowRounding& other) const {
-  return rotate == other.rotate && identityOf(shift) == identityOf(other.shift) &&
+  return rotate == other.rotate && bits == other.bits && identityOf(shift) == identityOf(other.shift) &&
          identityOf(gain) == identityOf(other.gain);
 }
 
@@ -59,11 +60,12 @@ void setFormat(Node* node, Format format) {
 
 RowRounding rowRoundingOf(const Node* node) {
   return {node->hasAttribute(rotateKey()), tensorAttribute(node, shiftKey()),
-          tensorAttribute(node, gainKey())};
+          tensorAttribute(node, gainKey()), node->hasAttribute(rowBitsKey()) ? node->i(rowBitsKey()) : 8};
 }
 
 void setRowRounding(Node* node, const RowRounding& rounding) {
   if (rounding.rotate) node->i_(rotateKey(), 1);
+  if (rounding.bits != 8) node->i_(rowBitsKey(), rounding.bits);
   if (rounding.shift) node->t_(shiftKey(), *rounding.shift);
   if (rounding.gain) node->t_(gainKey(), *rounding.gain);
 }

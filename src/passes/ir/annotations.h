@@ -22,6 +22,7 @@ struct QParams {
 struct RowRounding {
   bool rotate = false;
   std::optional<at::Tensor> shift = std::nullopt, gain = std::nullopt;
+  int64_t bits = 8;
 
   // Tensors compare by identity.
   bool operator==(const RowRounding& other) const;

@@ -17,6 +17,7 @@ void forEachField(auto& settings, auto visit) {
   visit("as_written", settings.asWritten);
   visit("activation_observer", settings.activationObserver);
   visit("weight_observer", settings.weightObserver);
+  visit("tune_for", settings.tuneFor);
 }
 
 }  // namespace

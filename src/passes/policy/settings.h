@@ -13,6 +13,9 @@ namespace jitquant::passes {
 // Where the scales of activations come from. Auto picks for each layer.
 enum class Activations : uint8_t { Auto, Static, Dynamic };
 
+// The CPUs on which a layer may give up some accuracy for speed. Host is the one that converts it.
+enum class TuneFor : uint8_t { Host, None, Avx2, Avx512Vnni };
+
 // A qconfig, as plain data.
 struct Settings {
   bool isFp16 = false;
@@ -29,6 +32,7 @@ struct Settings {
   // The caller's numbers for the kinds of observer that the user gave. 0 stands for jitquant's own.
   int64_t activationObserver = 0;
   int64_t weightObserver = 0;
+  TuneFor tuneFor = TuneFor::Host;
 
   auto operator<=>(const Settings&) const = default;
 

@@ -13,9 +13,12 @@ Value* roundStatically(Value* value, const QParams& params) {
 
 Value* roundByRows(Value* value, const RowRounding& rounding) {
   Graph& graph = *value->owningGraph();
-  Node* rows = insertCall(
-      graph, jq::quantize_rows,
-      {{"x", value}, {"rotate", rounding.rotate}, {"shift", rounding.shift}, {"gain", rounding.gain}});
+  Node* rows = insertCall(graph, jq::quantize_rows,
+                          {{"x", value},
+                           {"rotate", rounding.rotate},
+                           {"shift", rounding.shift},
+                           {"gain", rounding.gain},
+                           {"bits", rounding.bits}});
   return insertCall(graph, jq::dequantize_rows, {{"q", rows->output(0)}, {"row_params", rows->output(1)}})
       ->output();
 }

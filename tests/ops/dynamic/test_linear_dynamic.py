@@ -32,16 +32,33 @@ def test_rotation_keeps_lengths_and_is_its_own_inverse(leading, features, layout
     assert_near(ops.rotate(rotated), x)
 
 
-@given(leading_shapes, widths, layouts, flags, flags)
-def test_quantized_rows_are_within_half_a_step(leading, features, layout, rotate, smooth):
+@given(leading_shapes, widths, layouts, flags, flags, st.sampled_from([8, 7]))
+def test_quantized_rows_are_within_half_a_step(leading, features, layout, rotate, smooth, bits):
     x = torch.randn(*leading, features) * torch.rand(*leading, 1) * 100
     _, shift, gain = settings = transform(features, rotate, smooth)
-    q, params = ops.quantize_rows(laid_out(x, layout), *settings)
+    q, params = ops.quantize_rows(laid_out(x, layout), *settings, bits)
     expected = (x - shift) * gain if smooth else x
     expected = ops.rotate(expected) if rotate else expected
-    step = (expected.amax(-1, True).clamp(min=0) - expected.amin(-1, True).clamp(max=0)) / 255
-    assert q.dtype == torch.uint8 and q.shape == x.shape
+    step = (expected.amax(-1, True).clamp(min=0) - expected.amin(-1, True).clamp(max=0)) / (2**bits - 1)
+    assert q.dtype == torch.uint8 and q.shape == x.shape and (q <= 2**bits - 1).all()
     assert ((ops.dequantize_rows(q, params) - expected).abs() <= 0.501 * step).all()
+
+
+@pytest.mark.parametrize("rows", [7, 8, 243, 600])
+@pytest.mark.parametrize("wide_row", [None, 0, -1])
+def test_rows_of_seven_bits_give_the_same_bits_together_as_alone(rows, wide_row):
+    values = torch.randint(-64, 65, (70, 130), dtype=torch.int8)
+    packed = ops.linear_prepack(values, torch.rand(70), torch.tensor([0]))
+    q, params = ops.quantize_rows(torch.randn(rows, 130), bits=7)
+    if wide_row is not None:
+        q[wide_row] += 128
+    alone = [ops.linear_rows(*row, packed) for row in zip(q.split(3), params.split(3), strict=True)]
+    assert torch.equal(ops.linear_rows(q, params, packed), torch.cat(alone))
+
+
+def test_rows_have_seven_or_eight_bits():
+    with pytest.raises(ValueError, match="bits must be 8 or 7, not 4"):
+        ops.quantize_rows(torch.ones(3), bits=4)
 
 
 @pytest.mark.parametrize("size", [0.0, 1e-44, 1e-30, 3e38])

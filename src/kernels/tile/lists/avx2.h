@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/tile/bounded.h"
 #include "kernels/tile/pieces.h"
 #include "kernels/tile/signs.h"
 #include "kernels/tile/tile_list.h"
@@ -7,6 +8,6 @@
 namespace jitquant::kernels::JITQUANT_SET::tile {
 
 using GeneralTile = Signs;
-using Tiles = TileList<Pieces, GeneralTile>;
+using Tiles = TileList<Pieces, Bounded<4>, Bounded<2>, Bounded<1>, GeneralTile>;
 
 }  // namespace jitquant::kernels::JITQUANT_SET::tile
