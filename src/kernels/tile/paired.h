@@ -17,24 +17,35 @@ struct Paired {
 
   // Copies a row with its pairs shifted, and puts its term after it. Gives all bits that its levels have.
   static U8 prepareRow(const uint8_t* levels, int64_t depth, uint8_t* target) {
-    const auto pairedSteps = static_cast<int32_t>(depth / kGroupDepth * 3);
-    I32 steps = laneIndices(Lanes{}), places = steps % 3, terms{};
+    constexpr int64_t kPeriod = 3 * sizeof(U8);
+    const int64_t pairedDepth = depth / kGroupDepth * kGroupDepth;
+    I32 terms[3] = {};
     U8 bits{};
-    for (int64_t k = 0; k < depth; k += sizeof(U8), steps += kLanes) {
-      const U8 bytes = loadPartial(levels + k, stepCount(depth - k, sizeof(U8)));
-      const U8 next = loadPartial(levels + k + kDepthStep, stepCount(depth - k - kDepthStep, sizeof(U8)));
-      const U8 isFirst = U8((places == 0) & (steps < pairedSteps)),
-               isSecond = U8((places == 1) & (steps < pairedSteps));
-      const U8 shifted = bytes + (isFirst & kShift) - (isSecond & kShift);
+    // Vector `phase` of a period, of which `paired` bytes come before the plain steps that end the row.
+    const auto add = [&](int64_t k, int phase, U8 bytes, U8 next, int paired) __attribute__((always_inline)) {
+      const I32 steps = laneIndices(Lanes{});
+      const I32 places = steps * int{kDepthStep} < paired ? (steps + phase * kLanes) % 3 : splat(2);
+      const U8 shifted = bytes + (U8(places == 0) & kShift) - (U8(places == 1) & kShift);
       store(target + k, shifted);
-      terms = dot4(terms, I32(shifted & isFirst), I32(next - kShift));
+      terms[phase] = dot4(terms[phase], I32(shifted) & (places == 0), I32(next - kShift));
       bits |= bytes;
-      places += kLanes % 3;
-      places = places >= 3 ? places - 3 : places;
+    };
+    int64_t k = 0;
+    for (; k + kPeriod <= depth; k += kPeriod) {
+      JITQUANT_UNROLL for (int phase = 0; phase < 3; ++phase) {
+        const int64_t i = k + phase * int64_t{sizeof(U8)};
+        // The last step of a period is a plain one, so nothing past it is needed.
+        const U8 next = loadPartial(levels + i + kDepthStep, sizeof(U8) - (phase == 2 ? kDepthStep : 0));
+        add(i, phase, load<U8>(levels + i), next, sizeof(U8));
+      }
     }
-    int32_t term = 0;
-    for (int lane = 0; lane < kLanes; ++lane) term += terms[lane];
-    store(target + depth, term);
+    JITQUANT_UNROLL for (int phase = 0; phase < 3; ++phase, k += sizeof(U8)) {
+      if (k >= depth) break;
+      add(k, phase, loadPartial(levels + k, stepCount(depth - k, sizeof(U8))),
+          loadPartial(levels + k + kDepthStep, stepCount(depth - k - kDepthStep, sizeof(U8))),
+          stepCount(pairedDepth - k, sizeof(U8)));
+    }
+    store(target + depth, sumOfLanes(terms[0] + terms[1] + terms[2]));
     return bits;
   }
 
