@@ -51,7 +51,7 @@ int64_t pointwise(int64_t pixels, int64_t inputs, int64_t outputs) {
 
 int64_t dynamicLinear(int64_t rows, int64_t inputs, int64_t outputs) {
   JITQUANT_DISPATCH(isa, linearRows)({input, inputs, rowParams}, {kColumns, weights, outputs, inputs, tile},
-                                     {results, outputs}, {0, rows, 0, outputs});
+                                     {results, outputs}, {0, rows, 0, outputs}, nullptr);
   return rows * inputs * outputs;
 }
 

@@ -46,6 +46,7 @@ struct ConvArgs {
   // Optional, per height of the output: a bit for each segment that may hold anything but zeros.
   // At least one is set. Tiles skip the segments before the first and after the last.
   const uint32_t* liveSegments = nullptr;
+  uint8_t* pairingSpace = nullptr;  // optional: see paired_steps.h
 };
 
 template <Isa>

@@ -74,6 +74,23 @@ TEST_P(Conv, GivesExactSumsOfSmallWeightsInSegmentsOfAnyLength) {
   }
 }
 
+TEST_P(Conv, PairsStepsExactlyWhetherNoneFewOrManyLevelsHaveEightBits) {
+  for (const int greatestLevel : {127, 128, 255}) {
+    for (const int kernel : {1, 3}) {
+      const ConvTester tester{.height = 3,
+                              .width = 5,
+                              .inputs = kernel == 1 ? 200 : 23,
+                              .outputs = 83,
+                              .kernel = kernel,
+                              .inputZeroPoint = 0,
+                              .greatestWeight = 64,
+                              .greatestLevel = greatestLevel,
+                              .zeroRows = kernel / 2};
+      EXPECT_EQ(tester.testDense(isa()), std::string(isaName(isa())) == "avx512_vnni");
+    }
+  }
+}
+
 TEST_P(Conv, WritesOnlyThePartItIsAsked) {
   for (const int outputs : {32, 48, 100}) {
     ConvTester{.batch = 2,

@@ -5,6 +5,7 @@
 
 #include "kernels/checked_tile.h"
 #include "kernels/narrow_groups.h"
+#include "kernels/paired_steps.h"
 
 namespace jitquant::kernels {
 namespace {
@@ -18,7 +19,7 @@ class Layer {
         groupChannels_(groupChannels),
         channels_(groupChannels > 0 ? shape.outputs : shape.inputs),
         length_((groupChannels > 0 ? groupChannels : shape.inputs) * shape.kernel * shape.kernel),
-        input_(shape.batch * inputSize(shape.height) * rowBytes() + slack, random_, 0, 255),
+        input_(shape.batch * inputSize(shape.height) * rowBytes() + slack, random_, 0, shape.greatestLevel),
         weights_(shape.outputs * length_, random_, -shape.greatestWeight,
                  std::min(shape.greatestWeight, 127)),
         scales_(paddedColumns(), random_, 50, 150, 1e-4F / std::sqrt(static_cast<float>(length_))),
@@ -114,24 +115,31 @@ class Layer {
 
 }  // namespace
 
-void ConvTester::testDense(Isa isa) const {
+bool ConvTester::testDense(Isa isa) const {
   const DepthLayout layout{inputs, kernel * kernel, kernel};
   Layer layer(*this, 0, layout.segmentDepth() - kernel * inputs);
   const GuardedBuffer<int8_t> packed(roundUp(outputs, kBlockColumns) * layout.depth());
   std::vector<int8_t> line(layout.depth());
   for (int64_t c = 0; c < outputs; ++c)
     packColumn(layout, layer.column(c), layer.zeroPoint(c), c, line.data(), packed.data());
-  const PackedMatrix matrix{
+  PackedMatrix matrix{
       layer.parameters(), packed.data(), outputs, layout.depth(),
       checkedTile(isa, {packed.data(), outputs, layout.depth(), layout.segmentDepth(), inPieces})};
+  const GuardedBuffer<int32_t> pairTerms(roundUp(outputs, kBlockColumns));
+  matrix.pairTerms = pairTerms.data();
+  const bool canPair = JITQUANT_DISPATCH(isa, findPairTerms)(matrix, pairTerms.data());
+  const GuardedBuffer<uint8_t> space(canPair ? PairingSpace(batch * height * width, layout.depth()).bytes
+                                             : 1);
   std::vector<uint32_t> liveSegments(height);
   for (int64_t y = 0; y < height; ++y) {
     for (int64_t i = 0; i < kernel; ++i) liveSegments[y] |= layer.isZeroRow(y * stride + i) ? 0 : 1U << i;
   }
   layer.check(kernel, skippedPixels, [&](ConvArgs args) {
     if (zeroRows > 0) args.liveSegments = liveSegments.data();
+    if (canPair) args.pairingSpace = space.data();
     JITQUANT_DISPATCH(isa, convolve)(args, matrix);
   });
+  return space[0] != 0;
 }
 
 void ConvTester::testDepthwise(Isa isa) const {

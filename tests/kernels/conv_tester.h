@@ -23,13 +23,15 @@ struct ConvTester {
   bool asymmetric = false;
   bool inPieces = false;         // as when sums may overflow
   int32_t greatestWeight = 128;  // in magnitude
+  int32_t greatestLevel = 255;
   // Input rows at each end of an image that hold zeros, and that testDense lets the kernel skip.
   int64_t zeroRows = 0;
   // The kernel is asked to leave out these leading pixels (rows, for testSliding) and columns.
   int64_t skippedPixels = 0;
   int64_t skippedColumns = 0;
 
-  void testDense(Isa isa) const;
+  // Gives whether the kernel tried to pair steps.
+  bool testDense(Isa isa) const;
   void testDepthwise(Isa isa) const;
   void testNarrowGroups(Isa isa) const;  // of `inputs` channels each
   void testSliding(Isa isa) const;

@@ -3,7 +3,7 @@
 #include "kernels/checked_tile.h"
 #include "kernels/float_test.h"
 #include "kernels/guarded_buffer.h"
-#include "kernels/linear_pairs.h"
+#include "kernels/paired_steps.h"
 
 namespace jitquant::kernels {
 namespace {
@@ -17,15 +17,17 @@ struct Shape {
 struct Values {
   int lowestLevel = 0, highestLevel = 255;
   int lowestWeight = -128, highestWeight = 127;
+  int wideEvery = 0;  // one level in so many is given its eighth bit
 };
 
-// Gives whether the steps were paired, which is tried first.
+// Gives whether the steps were paired.
 bool checkLinearRows(Isa isa, Shape shape, Values values = {}) {
   const auto [rows, features, columns, asymmetric, inPieces] = shape;
   std::mt19937 random(rows + features);
   const DepthLayout layout{features};
   const int64_t depth = layout.depth(), padded = columns + kPanelColumns;
   const GuardedBuffer<uint8_t> levels(rows * depth, random, values.lowestLevel, values.highestLevel);
+  for (int64_t i = 0; values.wideEvery > 0 && i < rows * depth; i += values.wideEvery) levels[i] |= 0x80;
   const GuardedBuffer<int8_t> weights(columns * features, random, values.lowestWeight, values.highestWeight);
   const GuardedBuffer<int32_t> zeroPoints(padded, random, asymmetric ? -128 : 0, asymmetric ? 127 : 0),
       sums(padded);
@@ -45,14 +47,15 @@ bool checkLinearRows(Isa isa, Shape shape, Values values = {}) {
                                     asymmetric ? zeroPoints.data() : nullptr};
   const TileInfo* tile = checkedTile(isa, {packed.data(), columns, depth, depth, inPieces});
   const GuardedBuffer<int32_t> pairTerms(roundUp(columns, kBlockColumns));
-  const GuardedBuffer<uint8_t> space(rows * pairedRowBytes(depth));
+  const GuardedBuffer<uint8_t> space(PairingSpace(rows, depth).bytes);
   const PackedMatrix matrix{parameters, packed.data(), columns, depth, tile, pairTerms.data()};
-  const QuantizedRows input{levels.data(), depth, params.data()};
-  const FloatOutput target{output.data(), columns};
-  const OutputBlock block{0, rows, 0, columns};
-  const bool isPaired = JITQUANT_DISPATCH(isa, findPairTerms)(matrix, pairTerms.data()) &&
-                        JITQUANT_DISPATCH(isa, linearPairs)(input, matrix, target, block, space.data());
-  if (!isPaired) JITQUANT_DISPATCH(isa, linearRows)(input, matrix, target, block);
+  const bool canPair = JITQUANT_DISPATCH(isa, findPairTerms)(matrix, pairTerms.data());
+  const auto multiply = [&] {
+    JITQUANT_DISPATCH(isa, linearRows)({levels.data(), matrix.depth, params.data()}, matrix,
+                                       {output.data(), shape.columns}, {0, shape.rows, 0, shape.columns},
+                                       canPair ? space.data() : nullptr);
+  };
+  multiply();
   for (int64_t i = 0; i < rows * columns && !testing::Test::HasFailure(); ++i) {
     const int64_t r = i / columns, c = i % columns;
     int64_t sum = 0;
@@ -63,7 +66,11 @@ bool checkLinearRows(Isa isa, Shape shape, Values values = {}) {
     EXPECT_EQ(output[i], std::fma(static_cast<float>(sum) * params[r].scale, scales[c], bias[c]))
         << rows << " rows of " << features << " to " << columns << " features";
   }
-  return isPaired;
+  // Only a kernel that has paired steps notices this.
+  const float first = output[0];
+  pairTerms[0] += 1 << 20;
+  multiply();
+  return output[0] != first;
 }
 
 }  // namespace
@@ -100,20 +107,21 @@ TEST_P(RowLinear, GivesExactSumsAtTheBoundOfSharedSumsAndJustPastIt) {
 
 TEST_P(RowLinear, PairsStepsOfSevenBitsExactly) {
   const bool canPair = std::string(isaName(isa())) == "avx512_vnni";
-  for (int64_t rows = 1; rows <= 9; ++rows) {
-    for (int64_t features = 127 + rows; features <= 210; features += 11) {
-      const Shape shape{rows, features, 1 + (rows * 5 + features) % 70, false};
-      EXPECT_EQ(checkLinearRows(isa(), shape, {0, 127, -64, 64}), canPair);
+  for (int64_t rows = 8; rows <= 13; ++rows) {
+    for (int64_t features = 120 + rows; features <= 400; features += 37) {
+      const Shape shape{rows, features, 64 + (rows * 5 + features) % 64, false};
+      EXPECT_EQ(checkLinearRows(isa(), shape, {0, 127, -64, 64, rows % 2 == 0 ? 0 : 97}), canPair);
     }
   }
   for (const int level : {0, 127}) {
     for (const int weight : {-64, 64})
-      EXPECT_EQ(checkLinearRows(isa(), {5, 200, 70, false}, {level, level, weight, weight}), canPair);
+      EXPECT_EQ(checkLinearRows(isa(), {9, 200, 70, false}, {level, level, weight, weight, 101}), canPair);
   }
+  EXPECT_EQ(checkLinearRows(isa(), {251, 128, 64, false}, {0, 127, -64, 64, 101}), canPair);
 }
 
 TEST_P(RowLinear, DoesNotPairWiderValues) {
-  for (const Values values : {Values{0, 128, -64, 64}, Values{0, 127, -65, 64}, Values{0, 127, -64, 65}})
+  for (const Values values : {Values{0, 127, -64, 64, 9}, Values{0, 127, -65, 64}, Values{0, 127, -64, 65}})
     EXPECT_FALSE(checkLinearRows(isa(), {8, 256, 64, false}, values));
   EXPECT_FALSE(checkLinearRows(isa(), {8, 256, 64, true}, {0, 127, -64, 64}));
 }

@@ -21,7 +21,7 @@ class Choices:
         int8, self._without_int8 = choose_schemes(others, self._risks)
         self._int8, self._at_grade = int8, functools.cache(lambda twin, grade: int8[twin].choices(grade))
         # For each weight that can be tuned, the CPU that it would be tuned for.
-        self.cpus = {twin: cpu for twin, x in int8.items() if (cpu := cpu_for(layers[twin], x.rounds_rows))}
+        self.cpus = {twin: cpu for twin, x in int8.items() if (cpu := cpu_for(layers[twin], x.can_pair))}
 
     def safe_grades(self) -> Tuned:
         """For where no data can tell."""

@@ -22,7 +22,7 @@ class Grade(NamedTuple):
     noise: float
     # How many steps share a 16-bit sum, or 0.
     shared_steps: int = 0
-    # Of the weights and of the rows that they multiply.
+    # Of the weights, and of the rows of a dynamic layer.
     bits: int = 8
 
 
@@ -76,14 +76,14 @@ def _wanted_cpu(settings: _C.Settings) -> Cpu | None:
     return {_C.TuneFor.AVX2: AVX2, _C.TuneFor.AVX512_VNNI: AVX512_VNNI}.get(settings.tune_for)
 
 
-def cpu_for(layer: _C.Layer, rounds_rows: Callable[[], bool]) -> Cpu | None:
+def cpu_for(layer: _C.Layer, can_pair: Callable[[], bool]) -> Cpu | None:
     """The CPU whose grades an int8 layer may take, if there is one."""
     cpu = _wanted_cpu(layer.settings)
     if cpu is AVX512_VNNI:
-        outputs, inputs = layer.weight.shape[:2]
+        outputs, inputs = len(layer.weight), layer.weight[0].numel()
         return (
             cpu
-            if outputs >= FEWEST_PAIRED_OUTPUTS and inputs >= FEWEST_PAIRED_INPUTS and rounds_rows()
+            if outputs >= FEWEST_PAIRED_OUTPUTS and inputs >= FEWEST_PAIRED_INPUTS and can_pair()
             else None
         )
     has_narrow_groups = layer.groups > 1 and layer.weight.size(1) < FEWEST_GROUP_CHANNELS

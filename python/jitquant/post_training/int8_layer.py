@@ -26,6 +26,8 @@ from .sample import sampled_rows, sampled_tiles
 COARSE_SHARE = 0.0016
 # and the baseline cuts the error to this share.
 BASELINE_SHARE = 0.25
+# Pairing steps gains little where more of a convolution's levels than this have 8 bits.
+WIDE_LEVELS_SHARE = 0.005
 
 
 class RowForm(NamedTuple):
@@ -183,10 +185,18 @@ class Int8Layer:
         """Only to be read once equalization is over."""
         return self._rounding(*self._equalized())
 
-    def rounds_rows(self) -> bool:
-        """Whether it finds a scale for each row, with `quantize_rows`."""
-        is_recurrent = self.layer.kind == _C.LayerKind.RECURRENT
-        return not (is_recurrent or self.is_winograd or self._final_rounding.static)
+    def can_pair(self) -> bool:
+        """Whether its input can have 7 bits, or has few levels beyond them anyway."""
+        if self.layer.kind == _C.LayerKind.RECURRENT or self.is_winograd or self.layer.groups > 1:
+            return False
+        rounding = self._final_rounding
+        if not rounding.static:
+            return True
+        rows = self._equalized()[1]
+        if rows is None or self.layer.kind != _C.LayerKind.CONVOLUTION:
+            return False
+        levels = rounding.of_input(rows) / rounding.static.scale + rounding.static.zero_point
+        return float((levels > 127.5).float().mean()) < WIDE_LEVELS_SHARE
 
     def matrix_to_round(self) -> Tensor:
         return self._final_rounding.matching(self._equalized()[0])

@@ -16,7 +16,7 @@ class UnsampledConv:
         self._twins, self._layer, self._reason = twins, twins[0], reason
         self._gains = _C.sample_gains(self._layer)
 
-    def rounds_rows(self) -> bool:
+    def can_pair(self) -> bool:
         return False
 
     def matrix_to_round(self) -> Tensor:

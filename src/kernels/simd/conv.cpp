@@ -149,18 +149,17 @@ void convolveOn(const ConvArgs& args, const PackedMatrix& matrix) {
   for (block.firstRow = args.pixelBegin; block.firstRow < args.pixelEnd; block.firstRow += step) {
     block.count = stepCount(args.pixelEnd - block.firstRow, step);
     walker.next(starts, block.count, liveSegments);
+    const auto multiply = [&](const auto& store) __attribute__((always_inline)) {
+      multiplyOrPair<Tile>(block, matrix, args.columnBegin, args.columnEnd, store, args.pairingSpace);
+    };
     if (args.epilogue.plain && args.epilogue.clipping.watches()) {
-      multiplyBlock<Tile>(block, matrix, args.columnBegin, args.columnEnd,
-                          LayerStore<WatchedStore>{args, matrix});
+      multiply(LayerStore<WatchedStore>{args, matrix});
     } else if (args.epilogue.plain) {
-      multiplyBlock<Tile>(block, matrix, args.columnBegin, args.columnEnd,
-                          LayerStore<PlainStore>{args, matrix});
+      multiply(LayerStore<PlainStore>{args, matrix});
     } else if (args.epilogue.activates()) {
-      multiplyBlock<Tile>(block, matrix, args.columnBegin, args.columnEnd,
-                          LayerStore<ActivatingStore>{args, matrix});
+      multiply(LayerStore<ActivatingStore>{args, matrix});
     } else {
-      multiplyBlock<Tile>(block, matrix, args.columnBegin, args.columnEnd,
-                          LayerStore<GeneralStore>{args, matrix});
+      multiply(LayerStore<GeneralStore>{args, matrix});
     }
   }
 }

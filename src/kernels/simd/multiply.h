@@ -216,6 +216,22 @@ void multiplyBlock(const RowBlock& block, const PackedMatrix& matrix, int64_t co
   }
 }
 
+// As multiplyBlock, but with paired steps where that is faster. `space` is null, or as PairingSpace says.
+template <class Tile, bool kRowZeroPoints = false, class Store>
+JITQUANT_INLINE void multiplyOrPair(const RowBlock& block, const PackedMatrix& matrix, int64_t columnBegin,
+                                    int64_t columnEnd, const Store& store, [[maybe_unused]] uint8_t* space) {
+#ifdef JITQUANT_PAIRS_STEPS
+  if constexpr (std::same_as<Tile, tile::GeneralTile>) {
+    if (space && block.count >= kFewestPairedRows && columnEnd - columnBegin >= kFewestPairedColumns) {
+      if (tile::PairedRows rows(block, space); rows.prepare())
+        return multiplyBlock<tile::Paired, kRowZeroPoints>(rows.block(), matrix, columnBegin, columnEnd,
+                                                           store);
+    }
+  }
+#endif
+  multiplyBlock<Tile, kRowZeroPoints>(block, matrix, columnBegin, columnEnd, store);
+}
+
 // The size of block that splits `rows` evenly, in whole tiles.
 template <class Tile>
 JITQUANT_INLINE int blockRows(int64_t rows) {

@@ -1,53 +1,17 @@
-// The multiply tile of kernels/linear_pairs.h. It reads rows that `prepareRow` has written.
+// The multiply tile of kernels/paired_steps.h. It is in no list, since it serves only some calls of a weight.
 #pragma once
 
-#include "kernels/linear_pairs.h"
-#include "kernels/simd/float_math.h"
-#include "kernels/tile/row_block.h"
+#include "kernels/tile/paired_rows.h"
 
 namespace jitquant::kernels::JITQUANT_SET::tile {
 
 struct Paired {
   static constexpr int kRows = kPairedRows, kVectors = 4;
   static constexpr int32_t kActivationOffset = 0;
-  static constexpr int64_t kGroupDepth = 3 * kDepthStep, kStepBytes = kBlockColumns * kDepthStep;
-  static constexpr uint8_t kShift = 64;
+  static constexpr int64_t kGroupDepth = PairedRows::kGroupDepth, kStepBytes = kBlockColumns * kDepthStep;
+  static constexpr uint8_t kShift = PairedRows::kShift;
 
   static constexpr int tallest(int /*vectors*/) { return kRows; }
-
-  // Copies a row with its pairs shifted, and puts its term after it. Gives all bits that its levels have.
-  static U8 prepareRow(const uint8_t* levels, int64_t depth, uint8_t* target) {
-    constexpr int64_t kPeriod = 3 * sizeof(U8);
-    const int64_t pairedDepth = depth / kGroupDepth * kGroupDepth;
-    I32 terms[3] = {};
-    U8 bits{};
-    // Vector `phase` of a period, of which `paired` bytes come before the plain steps that end the row.
-    const auto add = [&](int64_t k, int phase, U8 bytes, U8 next, int paired) __attribute__((always_inline)) {
-      const I32 steps = laneIndices(Lanes{});
-      const I32 places = steps * int{kDepthStep} < paired ? (steps + phase * kLanes) % 3 : splat(2);
-      const U8 shifted = bytes + (U8(places == 0) & kShift) - (U8(places == 1) & kShift);
-      store(target + k, shifted);
-      terms[phase] = dot4(terms[phase], I32(shifted) & (places == 0), I32(next - kShift));
-      bits |= bytes;
-    };
-    int64_t k = 0;
-    for (; k + kPeriod <= depth; k += kPeriod) {
-      JITQUANT_UNROLL for (int phase = 0; phase < 3; ++phase) {
-        const int64_t i = k + phase * int64_t{sizeof(U8)};
-        // The last step of a period is a plain one, so nothing past it is needed.
-        const U8 next = loadPartial(levels + i + kDepthStep, sizeof(U8) - (phase == 2 ? kDepthStep : 0));
-        add(i, phase, load<U8>(levels + i), next, sizeof(U8));
-      }
-    }
-    JITQUANT_UNROLL for (int phase = 0; phase < 3; ++phase, k += sizeof(U8)) {
-      if (k >= depth) break;
-      add(k, phase, loadPartial(levels + k, stepCount(depth - k, sizeof(U8))),
-          loadPartial(levels + k + kDepthStep, stepCount(depth - k - kDepthStep, sizeof(U8))),
-          stepCount(pairedDepth - k, sizeof(U8)));
-    }
-    store(target + depth, sumOfLanes(terms[0] + terms[1] + terms[2]));
-    return bits;
-  }
 
   // What a row of zeros would get from the multiplies and from its own term.
   static I32 columnTerms(const int8_t* weights, int64_t depth) {
@@ -68,8 +32,14 @@ struct Paired {
     const uint8_t* starts[kHeight];
     JITQUANT_UNROLL for (int r = 0; r < kHeight; ++r) {
       starts[r] = block.starts[row + r];
+      const auto trailer = load<PairedRows::Trailer>(starts[r] + depth);
       JITQUANT_UNROLL for (int64_t v = 0; v < kWidth; ++v) sums[r][v] -=
-          load<I32>(matrix.pairTerms + column + v * kLanes) + broadcastQuad(starts[r] + depth);
+          load<I32>(matrix.pairTerms + column + v * kLanes) + trailer.term;
+      for (const PairedRows::WideStep* wide = trailer.firstWide; wide != trailer.lastWide; ++wide) {
+        const int8_t* step = weights + wide->position * kBlockColumns;
+        JITQUANT_UNROLL for (int v = 0; v < kWidth; ++v)
+            addProducts(sums[r][v], splat(wide->eighthBits), load<I32>(step + v * blockBytes));
+      }
     }
     const auto loadStep = [&](I32(&columns)[kWidth]) __attribute__((always_inline)) {
       JITQUANT_UNROLL for (int v = 0; v < kWidth; ++v) {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "kernels/linear_pairs.h"
+#include "kernels/linear_rows.h"
 #include "ops/runtime/active_isa.h"
 
 namespace jitquant::ops {
@@ -82,26 +82,8 @@ at::Tensor feedForward(const at::Tensor& q, const at::Tensor& rowParams, const P
 
 void multiplyRows(const QuantizedRows& input, const PackedLinear& weight, const kernels::FloatOutput& output,
                   const kernels::OutputBlock& block) {
-  const kernels::PackedMatrix matrix = weight.matrix();
-  kernels::OutputBlock rest = block;
-  // With fewer rows a multiply waits for its weights, and with fewer columns the rows cost more than they
-  // save.
-  constexpr int64_t kFewestRows = 8, kFewestColumns = 64;
-  if (weight.pairsSteps() && block.rowEnd - block.rowBegin >= kFewestRows &&
-      block.columnEnd - block.columnBegin >= kFewestColumns) {
-    const int64_t rows = block.rowEnd - block.rowBegin,
-                  parts = kernels::divideUp(rows, kernels::kMaxBlockRows);
-    const Scratch<uint8_t> space(std::min<int64_t>(rows, kernels::kMaxBlockRows) *
-                                 kernels::pairedRowBytes(matrix.depth));
-    for (int64_t i = 0; i < parts; ++i) {
-      rest.rowEnd = block.rowBegin + partOf(rows, kernels::kPairedRows, parts, i).end;
-      if (!JITQUANT_DISPATCH(activeIsa(), kernels::linearPairs)(input, matrix, output, rest, space.data()))
-        break;
-      rest.rowBegin = rest.rowEnd;
-    }
-    rest.rowEnd = block.rowEnd;
-  }
-  JITQUANT_DISPATCH(activeIsa(), kernels::linearRows)(input, matrix, output, rest);
+  const PairingScratch space(weight.matrices(), block.rowEnd - block.rowBegin);
+  JITQUANT_DISPATCH(activeIsa(), kernels::linearRows)(input, weight.matrix(), output, block, space.data());
 }
 
 void RowLinearPlan::run(const Operands& operands, void* output, Part part) const {

@@ -92,8 +92,8 @@ UnpackedWeight unpackWinograd(const c10::intrusive_ptr<PackedConv>& weight) {
 std::string tileOf(const c10::intrusive_ptr<PackedConv>& conv) {
   return std::visit(
       [](const auto& form) {
-        if constexpr (requires { form.matrices; }) return form.matrices.tile().name;
-        return "";
+        if constexpr (requires { form.matrices; }) return form.matrices.tileName();
+        return std::string();
       },
       conv->form());
 }

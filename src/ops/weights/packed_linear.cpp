@@ -2,8 +2,6 @@
 
 #include <torch/library.h>
 
-#include "kernels/linear_pairs.h"
-#include "ops/runtime/active_isa.h"
 #include "ops/runtime/scratch.h"
 
 namespace jitquant::ops {
@@ -22,18 +20,6 @@ PackedLinear::PackedLinear(const PlainWeight& weight) : columns_(checkedColumns(
   const at::Tensor values = columns_.toSigned(weight.values);
   columns_.summarize(values);
   matrices_ = PackedMatrices(values, columns_, {.channels = values.size(1)}, 1);
-  std::vector<int32_t> terms(kernels::roundUp(outFeatures(), kernels::kBlockColumns));
-  if (kernels::addsBesideMultiplies() && !columns_.mayOverflow() &&
-      JITQUANT_DISPATCH(activeIsa(), kernels::findPairTerms)(matrix(), terms.data()))
-    pairTerms_ = std::move(terms);
-}
-
-int64_t PackedLinear::tileRows() const { return pairsSteps() ? kernels::kPairedRows : tile().rows; }
-
-kernels::PackedMatrix PackedLinear::matrix() const {
-  kernels::PackedMatrix matrix = matrices_.matrix(columns_, 0);
-  matrix.pairTerms = pairTerms_.data();
-  return matrix;
 }
 
 void PackedLinear::readRow(int64_t row, float* output) const {
@@ -51,9 +37,7 @@ void registerPackedLinear() {
   static const auto registration =
       torch::class_<PackedLinear>("jitquant", "PackedLinear")
           .def("tile",
-               [](const c10::intrusive_ptr<PackedLinear>& self) {
-                 return std::string(self->pairsSteps() ? "paired" : self->tile().name);
-               })
+               [](const c10::intrusive_ptr<PackedLinear>& self) { return self->matrices().tileName(); })
           .def_pickle([](const c10::intrusive_ptr<PackedLinear>& self) { return self->unpack().save(); },
                       [](const PackedState& state) {
                         const auto [weight, geometry] = PlainWeight::load(state);

@@ -14,12 +14,11 @@ class PackedLinear : public torch::CustomClassHolder {
   int64_t inFeatures() const { return matrices_.layout().channels; }
   int64_t outFeatures() const { return columns_.count(); }
   double largestOutput(float inputScale) const { return columns_.largestOutput(inputScale); }
+  const PackedMatrices& matrices() const { return matrices_; }
   const kernels::TileInfo& tile() const { return matrices_.tile(); }
-  // Whether many rows of 7 bits take the faster way of kernels/linear_pairs.h.
-  bool pairsSteps() const { return !pairTerms_.empty(); }
   // Pieces of dynamic rows are best cut at multiples of this.
-  int64_t tileRows() const;
-  kernels::PackedMatrix matrix() const;
+  int64_t tileRows() const { return matrices_.pairsSteps() ? kernels::kPairedRows : tile().rows; }
+  kernels::PackedMatrix matrix() const { return matrices_.matrix(columns_, 0); }
   PlainWeight unpack() const { return columns_.withValues(matrices_.unpack()); }
   // The dequantized weights of one output feature.
   void readRow(int64_t row, float* output) const;
@@ -27,7 +26,6 @@ class PackedLinear : public torch::CustomClassHolder {
  private:
   WeightColumns columns_;
   PackedMatrices matrices_;
-  std::vector<int32_t> pairTerms_;
 };
 
 #define JITQUANT_PACKED_LINEAR "__torch__.torch.classes.jitquant.PackedLinear"

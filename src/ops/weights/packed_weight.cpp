@@ -133,12 +133,20 @@ PackedMatrices::PackedMatrices(const at::Tensor& signedValues, const WeightColum
   });
   tile_ = JITQUANT_DISPATCH(activeIsa(), kernels::chooseTile)(
       {packed, storage_.numel() / depth_, depth_, layout.segmentDepth(), columns.mayOverflow()});
+  if (groups == 1 && kernels::addsBesideMultiplies() && !columns.mayOverflow()) {
+    std::vector<int32_t> terms(kernels::roundUp(groupColumns_, kernels::kBlockColumns));
+    if (JITQUANT_DISPATCH(activeIsa(), kernels::findPairTerms)(matrix(columns, 0), terms.data()))
+      pairTerms_ = std::move(terms);
+  }
 }
 
 kernels::PackedMatrix PackedMatrices::matrix(const WeightColumns& columns, int64_t group) const {
   return {columns.from(group * groupColumns_),
-          static_cast<const int8_t*>(storage_.const_data_ptr()) + group * groupBytes(), groupColumns_, depth_,
-          tile_};
+          static_cast<const int8_t*>(storage_.const_data_ptr()) + group * groupBytes(),
+          groupColumns_,
+          depth_,
+          tile_,
+          pairTerms_.data()};
 }
 
 at::Tensor PackedMatrices::unpack() const {

@@ -4,11 +4,13 @@
 #include <ATen/core/Tensor.h>
 
 #include <optional>
+#include <string>
 #include <tuple>
 #include <vector>
 
-#include "kernels/packed_matrix.h"
+#include "kernels/paired_steps.h"
 #include "ops/runtime/arguments.h"
+#include "ops/runtime/scratch.h"
 #include "ops/weights/packed_state.h"
 
 namespace jitquant::ops {
@@ -79,6 +81,9 @@ class PackedMatrices {
 
   const kernels::DepthLayout& layout() const { return layout_; }
   const kernels::TileInfo& tile() const { return *tile_; }
+  // Whether calls with enough rows take the faster way of kernels/paired_steps.h.
+  bool pairsSteps() const { return !pairTerms_.empty(); }
+  std::string tileName() const { return pairsSteps() ? "paired" : tile_->name; }
   kernels::PackedMatrix matrix(const WeightColumns& columns, int64_t group) const;
   at::Tensor unpack() const;  // [columns, channels * taps]
 
@@ -91,6 +96,21 @@ class PackedMatrices {
   int64_t groupColumns_ = 0;
   at::Tensor storage_;
   const kernels::TileInfo* tile_ = nullptr;
+  std::vector<int32_t> pairTerms_;
+};
+
+// The working memory with which a kernel pairs steps, if this weight and so many rows allow that.
+class PairingScratch {
+ public:
+  PairingScratch(const PackedMatrices& weight, int64_t rows) {
+    if (weight.pairsSteps() && rows >= kernels::kFewestPairedRows)
+      memory_.emplace(kernels::PairingSpace(rows, weight.layout().depth()).bytes);
+  }
+
+  uint8_t* data() const { return memory_ ? memory_->data() : nullptr; }
+
+ private:
+  std::optional<Scratch<uint8_t>> memory_;
 };
 
 }  // namespace jitquant::ops

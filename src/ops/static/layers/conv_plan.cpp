@@ -83,9 +83,11 @@ bool ConvPlan::run(const MatrixForm& form, const Call& call) const {
   const WeightColumns& columns = weight_->columns();
   // A segment's last step can reach from padding into data, which only zero weights cancel.
   const bool maySkipPadding = call.x.zeroPoint == 0 && !columns.from(0).zeroPoints;
+  const PairingScratch space(form.matrices, call.part.rows.size());
   return runWindows(call, call.part.columns, form.matrices.tile().rowStep, maySkipPadding,
                     [&](kernels::ConvArgs args) {
                       const uint8_t* window = args.input;
+                      args.pairingSpace = space.data();
                       for (int64_t group = 0; group < weight_->geometry().groups(); ++group) {
                         const kernels::PackedMatrix matrix = form.matrices.matrix(columns, group);
                         args.input = window + group * weight_->layout().channels;
