@@ -25,8 +25,9 @@ class LayerList {
       return;
     }
     const std::vector<Matrix> matrices = matricesOf(node);
+    const auto& [weight, bias] = matrices.front();
     std::vector<Node*>& copies =
-        copies_[{node->s(key::layerObserver()), identityOf(matrices.front().weight)}];
+        copies_[{node->s(key::layerObserver()), identityOf(weight), identityOf(bias)}];
     const auto describe = [&, first = layers_.size()](const Matrix& matrix) {
       return append(node, matrix, first);
     };
@@ -115,8 +116,9 @@ class LayerList {
   const ObservedLayers& observed_;
   const Ranges& ranges_;
   std::vector<Layer> layers_;
-  // By the observer and the weight, since a layer that was cut into several still has one observer.
-  std::map<std::pair<std::string, TensorIdentity>, std::vector<Node*>> copies_;
+  // By the observer, the weight and the bias. A layer that was cut into several still has one observer, and
+  // so has one that took a sum for its bias in only one method.
+  std::map<std::tuple<std::string, TensorIdentity, TensorIdentity>, std::vector<Node*>> copies_;
 };
 
 }  // namespace
