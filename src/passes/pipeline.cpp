@@ -170,7 +170,8 @@ Plan analyze(const Module& prepared, const RangeReader& readRange, const Analysi
   undoPrepare(copy, observed, isTrained);
 
   const Module module = frozenForm(copy, options.preserved);
-  // In training each weight has a quantizer of its own, so none can be regrouped.
+  // In training each weight has a quantizer of its own, so none can be scaled or regrouped.
+  if (!isTrained) foldScalesAndShifts(module, observed);
   if (!isTrained) splitOverlappingLayers(module);
   if (!isTrained && options.mergesLayers) mergeSiblingLayers(module, observed);
   const Module observers = copy.attr(kObservers).toModule();

@@ -1,6 +1,7 @@
 #include "passes/analysis/batches.h"
 #include "passes/analysis/tensor_facts.h"
 #include "passes/analysis/writes.h"
+#include "passes/canonicalize/channel_gains.h"
 #include "passes/canonicalize/passes.h"
 #include "passes/ir/annotations.h"
 #include "passes/ir/script.h"
@@ -47,12 +48,7 @@ void refuseUnbatched(Node* conv) {
   unbatchedScript().insert(*conv->owningGraph(), "refuse", {insertUnbatchedTest(conv), complaint});
 }
 
-// A transposed convolution's weight has the output channels second, and per group.
-bool canAbsorbNorm(Node* node) {
-  const OpRecord* record = findRecord(node);
-  return record != nullptr && record->spatialDims > 0 &&
-         (record->channelAxis == 0 || numberArgument(node, "groups") == 1.0);
-}
+bool canAbsorbNorm(Node* node) { return isConvolution(node) && hasWeights(node) && hasSlicePerChannel(node); }
 
 // Each of these is None, or a stored tensor of the weight's dtype with a value for each channel.
 bool hasFoldableTensors(Node* conv, Node* norm, const at::Tensor& weight, StoredValues& stored) {
@@ -75,12 +71,11 @@ class NormFolder {
     variance_ = insertAten(graph_, aten::add, {tensor("running_var"), argument(norm_, "eps")});
     gain_ = apply(aten::mul, insertAten(graph_, aten::rsqrt, {variance_}), argument(norm_, "weight"));
     Value* bias = biasFor(argument(conv_, "bias"));
-    std::vector<int64_t> shape(rank, 1);
-    shape[findRecord(conv_)->channelAxis] = -1;
-    Value* gains = insertAten(graph_, aten::view, {gain_, IValue(shape)});
+    Value* gains = insertAten(graph_, aten::view, {gain_, IValue(shapeOfGains(conv_, rank))});
     setArgument(conv_, "weight", insertAten(graph_, aten::mul, {argument(conv_, "weight"), gains}));
     setArgument(conv_, "bias", bias);
-    conv_->s_(key::folded(), "batch_norm")->moveBefore(norm_);
+    noteFolded(conv_, norm_);
+    conv_->moveBefore(norm_);
     // Training gave the weight its scales with the norm folded, which shows that its inputs are batches.
     const bool isTrained = conv_->hasAttribute(key::normsToFold()) || conv_->hasAttribute(key::site());
     if (conv_->hasAttribute(key::normsToFold()))

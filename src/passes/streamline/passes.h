@@ -24,6 +24,10 @@ void relaxLayouts(const GraphPtr& graph);
 // Runs the row-wise ops before a select or slice on only the rows that it can read.
 void skipUnreadRows(const GraphPtr& graph);
 
+// Moves products, quotients and sums with constants that differ by channel at most into the weight and the
+// bias of the layer before them.
+void foldScalesAndShifts(const Module& module, const ObservedLayers& observed);
+
 // Cuts a linear layer into several where others use some rows of its weight, so that each is stored once.
 void splitOverlappingLayers(const Module& module);
 
