@@ -16,13 +16,13 @@ double halfValue(uint16_t bits) {
 JITQUANT_ISA_SUITE(LinearFp16);
 
 TEST_P(LinearFp16, MatchesExactArithmeticAndWritesOnlyItsBlock) {
-  const int64_t width = JITQUANT_DISPATCH(isa(), fp16Tile)().columns, depth = 19, stride = 3 * width;
+  const int64_t width = JITQUANT_DISPATCH(isa(), fp16Tile)().columns, depth = 19, stride = 7 * width;
   std::mt19937 random(0);
   std::vector<uint16_t> panels(stride * depth);
   for (uint16_t& bits : panels) bits = random() & 0xbbff;  // below 1 in magnitude, subnormals included
   const auto bias = normalFloats(stride, 1);
   for (int64_t rows = 1; rows <= 15; ++rows) {
-    for (int64_t end = width + 1; end <= stride; end += 3) {
+    for (int64_t end = width + 1; end <= stride; end += 7) {
       const auto input = normalFloats(rows * depth, 2), residual = normalFloats(rows * stride, 3);
       std::vector<float> output(rows * stride, -7);
       JITQUANT_DISPATCH(isa(), linearFp16)(input.data(), depth, {panels.data(), bias.data(), depth},
