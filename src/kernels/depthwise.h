@@ -11,7 +11,7 @@ namespace jitquant::kernels {
 
 // Taps form groups of four, and each group has four planes of planeBytes(). Interleaving
 // works within 16 bytes, so plane p holds channels 4p to 4p + 3 of every 16, four bytes each.
-// Unused bytes are zero.
+// Unused bytes are zero, but that few channels are stored again and again until they fill a plane.
 struct DepthwiseLayout {
   int64_t channels = 0;
   int64_t taps = 0;
@@ -19,6 +19,7 @@ struct DepthwiseLayout {
   [[gnu::always_inline]] int64_t groups() const { return divideUp(taps, 4); }
   [[gnu::always_inline]] int64_t planeBytes() const { return roundUp(channels, kPanelColumns); }
   int64_t columnLength() const { return taps; }
+  int64_t copies() const { return channels < kPanelColumns ? kPanelColumns / channels : 1; }
   int64_t bytes() const { return groups() * 4 * planeBytes(); }
   int64_t index(int64_t channel, int64_t tap) const {
     const int64_t plane = tap / 4 * 4 + channel / 4 % 4;
@@ -32,7 +33,8 @@ struct DepthwiseWeights : ColumnParameters {
   DepthwiseLayout layout;
 };
 
-// Any window, with a segment per tap. Columns are channels.
+// Any window, with a segment per tap. Columns are channels. If they are few and the stride along the width is
+// 1, each vector holds several pixels.
 template <Isa>
 void convolveDepthwise(const ConvArgs& args, const DepthwiseWeights& weights);
 
@@ -49,14 +51,17 @@ struct SlidingLayout {
   }
 };
 
-// A square window that slides along the rows of unpadded images, so that each column of the input is
-// interleaved once. Weights are in a SlidingLayout, and their zero points must be zero.
+inline constexpr int kLargestSlidingWindow = 7;
+
+// A square window that slides over unpadded images, so that neighbouring windows share the interleaving of
+// their taps. Weights are in a SlidingLayout, and their zero points must be zero.
 struct SlidingDepthwiseArgs {
   struct Axis {
     int64_t input = 0;
     int64_t output = 0;
     int64_t stride = 1;  // 1 or 2 along the width
     int64_t padding = 0;
+    int64_t dilation = 1;
   };
   const uint8_t* input = nullptr;
   Axis height;
@@ -66,11 +71,8 @@ struct SlidingDepthwiseArgs {
   int64_t rowBegin = 0;  // output rows, numbered through the whole batch
   int64_t rowEnd = 0;
   Epilogue epilogue;
-  int64_t size = 3;  // odd, and at most largestSlidingWindow
+  int64_t size = 3;  // odd, and at most kLargestSlidingWindow
 };
-
-template <Isa>
-int largestSlidingWindow();
 
 template <Isa>
 void slideDepthwise(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights);

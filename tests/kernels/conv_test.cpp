@@ -136,7 +136,6 @@ TEST_P(Conv, SlidingDepthwiseCoversEveryChannelTailStrideAndPadding) {
 TEST_P(Conv, SlidingDepthwiseTakesLargerWindows) {
   for (const int channels : {1, 7, 32, 47, 64, 72, 130}) {
     for (const auto& [kernel, stride] : {std::pair{5, 1}, {5, 2}, {7, 1}, {7, 2}}) {
-      if (kernel > JITQUANT_DISPATCH(isa(), largestSlidingWindow)()) GTEST_SKIP() << "too few registers";
       ConvTester{.batch = 2,
                  .height = 3 + channels % 9,
                  .width = 3 + channels % 5,
@@ -146,6 +145,37 @@ TEST_P(Conv, SlidingDepthwiseTakesLargerWindows) {
                  .padding = channels % 4,
                  .skippedPixels = channels % 2}
           .testSliding(isa());
+    }
+  }
+}
+
+TEST_P(Conv, SlidingDepthwiseCoversEveryWidthOfStripAndDilation) {
+  for (int width = 1; width <= 31; ++width) {
+    for (const int kernel : {3, 5, 7}) {
+      const int dilation = 1 + width / 2 % 3;
+      ConvTester{.height = 1 + width % 11,
+                 .width = width,
+                 .outputs = 21,
+                 .kernel = kernel,
+                 .stride = 1 + (width + kernel / 2) % 2,
+                 .padding = kernel / 2 * dilation,
+                 .dilation = dilation}
+          .testSliding(isa());
+    }
+  }
+}
+
+TEST_P(Conv, DepthwisePutsPixelsOfFewChannelsSideBySide) {
+  for (const int channels : {1, 2, 3, 5, 8, 13, 16, 32}) {
+    for (const int width : {1, 9, 70}) {
+      ConvTester{.batch = 2,
+                 .height = 2,
+                 .width = width,
+                 .outputs = channels,
+                 .kernel = 1 + channels % 5,
+                 .asymmetric = width == 9,
+                 .skippedPixels = channels % 4}
+          .testDepthwise(isa());
     }
   }
 }
@@ -166,7 +196,7 @@ TEST_P(Conv, NarrowGroupsCoverEveryTailOfChannelsAndPixels) {
 }
 
 TEST_P(Conv, SlidingDepthwiseWorksInBands) {
-  ConvTester{.batch = 2, .height = 21, .width = 40, .outputs = 96, .kernel = 3, .padding = 1}.testSliding(
+  ConvTester{.batch = 2, .height = 37, .width = 40, .outputs = 96, .kernel = 3, .padding = 1}.testSliding(
       isa());
 }
 

@@ -36,7 +36,7 @@ class Layer {
   }
 
   int64_t inputSize(int64_t output) const {
-    return (output - 1) * shape_.stride + shape_.kernel - 2 * shape_.padding;
+    return (output - 1) * shape_.stride + (shape_.kernel - 1) * shape_.dilation + 1 - 2 * shape_.padding;
   }
   const int8_t* column(int64_t c) const { return &weights_[c * length_]; }
   int8_t zeroPoint(int64_t c) const { return static_cast<int8_t>(zeroPoints_[c]); }
@@ -88,8 +88,10 @@ class Layer {
     const int64_t taps = shape_.kernel * shape_.kernel;
     int64_t sum = 0;
     for (int64_t i = 0; i < length_; ++i) {
-      const int64_t y = row % shape_.height * shape_.stride + i % taps / shape_.kernel - shape_.padding;
-      const int64_t x = pixel % shape_.width * shape_.stride + i % shape_.kernel - shape_.padding;
+      const int64_t y =
+          row % shape_.height * shape_.stride + i % taps / shape_.kernel * shape_.dilation - shape_.padding;
+      const int64_t x =
+          pixel % shape_.width * shape_.stride + i % shape_.kernel * shape_.dilation - shape_.padding;
       if (y < 0 || y >= height || x < 0 || x >= inputSize(shape_.width)) continue;
       const int64_t index = (row / shape_.height * height + y) * rowBytes() + x * channels_ +
                             (groupChannels_ > 0 ? c - c % groupChannels_ : 0) + i / taps;
@@ -137,8 +139,9 @@ void ConvTester::testDepthwise(Isa isa) const {
   Layer layer(*this, 1, 0);
   const DepthwiseLayout layout{outputs, kernel * kernel};
   const GuardedBuffer<int8_t> packed(layout.bytes());
-  for (int64_t c = 0; c < outputs; ++c) {
-    for (int64_t tap = 0; tap < layout.taps; ++tap) packed[layout.index(c, tap)] = layer.column(c)[tap];
+  for (int64_t c = 0; c < layout.copies() * outputs; ++c) {
+    for (int64_t tap = 0; tap < layout.taps; ++tap)
+      packed[layout.index(c, tap)] = layer.column(c % outputs)[tap];
   }
   layer.check(1, skippedPixels, [&](const ConvArgs& args) {
     JITQUANT_DISPATCH(isa, convolveDepthwise)(args, {layer.parameters(), packed.data(), layout});
@@ -166,8 +169,8 @@ void ConvTester::testSliding(Isa isa) const {
   }
   layer.check(1, skippedPixels * width, [&](const ConvArgs& args) {
     const SlidingDepthwiseArgs sliding{layer.input(),
-                                       {layer.inputSize(height), height, stride, padding},
-                                       {layer.inputSize(width), width, stride, padding},
+                                       {layer.inputSize(height), height, stride, padding, dilation},
+                                       {layer.inputSize(width), width, stride, padding, dilation},
                                        args.inputScale,
                                        inputZeroPoint,
                                        skippedPixels,

@@ -18,7 +18,9 @@ struct ConvTester {
   int64_t outputs = 16;
   int64_t kernel = 1;
   int64_t stride = 1;
-  int64_t padding = 0;  // only for testSliding
+  // Only for testSliding.
+  int64_t padding = 0;
+  int64_t dilation = 1;
   int32_t inputZeroPoint = 131;
   bool asymmetric = false;
   bool inPieces = false;  // as when sums may overflow

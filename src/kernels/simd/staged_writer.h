@@ -50,6 +50,12 @@ class StagedWriter {
   // Says where the rows that are pushed next go. There must be none waiting that go elsewhere.
   JITQUANT_INLINE void expect(int64_t index) { target_.index = index - rows_ * target_.stride; }
 
+  // The same, but those that wait may go anywhere.
+  JITQUANT_INLINE void moveTo(int64_t index) {
+    if (index != target_.index + rows_ * target_.stride) flush();
+    expect(index);
+  }
+
  private:
   static constexpr int kRowsPerFlush = 3 * kMostRowsAtOnce;
 

@@ -1,9 +1,9 @@
 #include "ops/weights/packed_conv.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/winograd.h"
-#include "ops/runtime/active_isa.h"
 #include "ops/runtime/tensors.h"
 
 namespace jitquant::ops {
@@ -48,18 +48,20 @@ void forEachTransposedWeight(const ConvGeometry& geometry, Visit visit) {
   }
 }
 
+// A weight that adds nothing: each of its columns holds `length` zero points.
+at::Tensor idleWeight(const WeightColumns& columns, int64_t length) {
+  at::Tensor values = emptyWeight({columns.count(), length}, at::kChar);
+  for (int64_t column = 0; column < columns.count(); ++column)
+    std::memset(values.mutable_data_ptr<int8_t>() + column * length, columns.zeroPoint(column), length);
+  return values;
+}
+
 // Taps that a phase does not have hold the zero point.
 at::Tensor splitIntoPhases(const at::Tensor& values, const ConvGeometry& geometry,
                            const WeightColumns& columns) {
-  const Extents kernel = directKernel(geometry);
-  at::Tensor direct = emptyWeight(
-      {columns.count(), geometry.inChannels() / geometry.groups(), kernel[0], kernel[1], kernel[2]},
-      at::kChar);
+  at::Tensor direct =
+      idleWeight(columns, geometry.inChannels() / geometry.groups() * volume(directKernel(geometry)));
   auto* target = direct.mutable_data_ptr<int8_t>();
-  const int64_t length = direct.stride(0);
-  for (int64_t column = 0; column < columns.count(); ++column) {
-    std::memset(target + column * length, columns.zeroPoint(column), length);
-  }
   const auto* source = values.const_data_ptr<int8_t>();
   forEachTransposedWeight(geometry, [&](int64_t from, int64_t to) { target[to] = source[from]; });
   return direct;
@@ -73,22 +75,44 @@ at::Tensor mergePhases(const at::Tensor& direct, const ConvGeometry& geometry) {
   return values;
 }
 
+// How many neighbouring groups to pack as one, which has idle weights between them. Alone, a group of a few
+// channels would leave most lanes idle, and pay for an epilogue of its own.
+int64_t groupsToJoin(const ConvGeometry& geometry) {
+  constexpr int64_t kFewInputs = 7;
+  const int64_t groups = geometry.groups();
+  const int64_t inputs = geometry.inChannels() / groups, outputs = geometry.directChannels() / groups;
+  if (inputs == 1 || inputs > kFewInputs || (inputs == 4 && outputs == 4)) return 1;
+  // Two of these are a narrow group.
+  if (inputs == 2 && outputs == 2 && groups % 2 == 0) return 2;
+  int64_t joined = std::max<int64_t>(kernels::kBlockColumns / outputs, 1);
+  while (groups % joined != 0) --joined;
+  return joined;
+}
+
+// The weights of the model's own groups within those of `groups` joined ones.
+at::Tensor ownGroups(const at::Tensor& values, int64_t groups, int64_t joined) {
+  const int64_t outputs = values.size(0) / groups / joined;
+  return values.view({groups, joined, outputs, joined, -1}).diagonal(0, 1, 3).permute({0, 3, 1, 2});
+}
+
 bool isSlidingWindow(const ConvGeometry& geometry) {
   const ConvAxis height = geometry.directAxis(1);
   const ConvAxis width = geometry.directAxis(2);
+  // So few channels would leave most of a vector idle, while the other kernel fills it with several pixels.
+  constexpr int64_t kFewChannels = 8;
+  if (width.stride == 1 && geometry.inChannels() <= kFewChannels) return false;
   return geometry.dims() == 2 && height.kernel == width.kernel && width.kernel % 2 == 1 &&
-         width.kernel >= 3 &&
-         width.kernel <= JITQUANT_DISPATCH(activeIsa(), kernels::largestSlidingWindow)() &&
-         height.dilation == 1 && width.dilation == 1 && width.stride <= 2;
+         width.kernel >= 3 && width.kernel <= kernels::kLargestSlidingWindow && width.stride <= 2;
 }
 
 template <class Layout>
-PlacedForm<Layout> packAs(const Layout& layout, const at::Tensor& values) {
+PlacedForm<Layout> packAs(const Layout& layout, const at::Tensor& values, int64_t copies = 1) {
   at::Tensor packed = emptyWeight(layout.bytes(), at::kChar).zero_();
   auto* target = packed.mutable_data_ptr<int8_t>();
   const auto* source = values.const_data_ptr<int8_t>();
-  for (int64_t channel = 0; channel < layout.channels; ++channel) {
-    for (int64_t i = 0; i < layout.columnLength(); ++i) target[layout.index(channel, i)] = *source++;
+  for (int64_t channel = 0; channel < copies * layout.channels; ++channel) {
+    const int8_t* column = source + channel % layout.channels * layout.columnLength();
+    for (int64_t i = 0; i < layout.columnLength(); ++i) target[layout.index(channel, i)] = column[i];
   }
   return {layout, packed};
 }
@@ -141,16 +165,23 @@ PackedConv::PackedConv(const PlainWeight& weight, ConvGeometry geometry)
   if (geometry_.transposed()) values = splitIntoPhases(values, geometry_, columns_);
   columns_.summarize(values);
 
-  const int64_t groups = geometry_.groups();
+  const int64_t joined = groupsToJoin(geometry_);
+  groups_ = geometry_.groups() / joined;
+  if (joined > 1) {
+    const at::Tensor wide = idleWeight(columns_, joined * values.numel() / columns_.count());
+    const at::Tensor own = ownGroups(wide, groups_, joined);
+    own.copy_(values.view(own.sizes()));
+    values = wide;
+  }
   const ConvAxis width = geometry_.directAxis(2);
-  layout_ = {.channels = geometry_.inChannels() / groups,
+  layout_ = {.channels = geometry_.inChannels() / groups_,
              .taps = volume(directKernel(geometry_)),
-             .tapsPerSegment = groups == 1 && width.dilation == 1 ? width.kernel : 1};
+             .tapsPerSegment = groups_ == 1 && width.dilation == 1 ? width.kernel : 1};
   form_ = packDirect(values);
 }
 
 PackedConv::Form PackedConv::packDirect(const at::Tensor& signedValues) const {
-  const int64_t groups = geometry_.groups(), columns = columns_.count(), channels = layout_.channels;
+  const int64_t groups = groups_, columns = columns_.count(), channels = layout_.channels;
   const bool isSymmetric = columns_.from(0).zeroPoints == nullptr;
   // Only the multiply has a tile for sums that could pass 32 bits.
   if (groups > 1 && !columns_.mayOverflow()) {
@@ -162,15 +193,18 @@ PackedConv::Form PackedConv::packDirect(const at::Tensor& signedValues) const {
       return packAs(kernels::SlidingLayout{columns, geometry_.directAxis(2).kernel}, signedValues);
     }
     if (channels == 1 && columns <= groups * kernels::kMaxRepeats) {
-      return packAs(kernels::DepthwiseLayout{columns, layout_.taps}, signedValues);
+      const kernels::DepthwiseLayout layout{columns, layout_.taps};
+      return packAs(layout, signedValues, layout.copies());
     }
   }
   return MatrixForm{{signedValues, columns_, layout_, groups}};
 }
 
 PlainWeight PackedConv::unpack() const {
-  const at::Tensor values = std::visit([](const auto& form) { return valuesOf(form); }, form_);
+  at::Tensor values = std::visit([](const auto& form) { return valuesOf(form); }, form_);
   if (isWinograd()) return columns_.withValues(values);
+  if (groups_ != geometry_.groups())
+    values = ownGroups(values, groups_, geometry_.groups() / groups_).contiguous();
   return columns_.withValues(geometry_.transposed() ? mergePhases(values, geometry_)
                                                     : values.view(geometry_.weightSizes()));
 }

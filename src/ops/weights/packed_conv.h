@@ -55,6 +55,8 @@ class PackedConv : public torch::CustomClassHolder {
 
   const ConvGeometry& geometry() const { return geometry_; }
   const WeightColumns& columns() const { return columns_; }
+  // As the kernels see them. Several of the geometry's may be packed as one.
+  int64_t groups() const { return groups_; }
   // How the kernels go through a window.
   const kernels::DepthLayout& layout() const { return layout_; }
   const Form& form() const { return form_; }
@@ -65,6 +67,7 @@ class PackedConv : public torch::CustomClassHolder {
 
   ConvGeometry geometry_;
   WeightColumns columns_;
+  int64_t groups_ = 1;
   kernels::DepthLayout layout_;
   Form form_;
 };

@@ -24,6 +24,7 @@ groupings = {
     "dense": st.tuples(st.just(1), channel_counts, channel_counts),
     "stem": st.tuples(st.just(1), st.integers(1, 4), channel_counts),
     "grouped": st.tuples(st.integers(2, 3), small_counts, small_counts | st.just(20)),
+    "joined": st.tuples(st.integers(4, 24), st.integers(2, 3), st.integers(1, 3)),
     "depthwise": st.tuples(channel_counts, st.just(1), st.just(1)),
     "multiplier": st.tuples(st.integers(2, 20), st.just(1), st.integers(2, 18)),
 }
@@ -97,17 +98,20 @@ def test_skipping_rows_of_zero_padding_changes_nothing(groups, stride, dilation,
     check_layer(data, ops.conv2d, x, quantization, packed, exact)
 
 
-@pytest.mark.parametrize(("kernel", "width"), [(3, 1), (5, 1), (7, 1), (3, 4), (1, 8), (3, 16)])
+@pytest.mark.parametrize(("kernel", "width"), [(3, 1), (5, 1), (7, 1), (3, 2), (3, 4), (1, 8), (3, 16)])
 @settings(max_examples=25)
 @given(channel_counts, per_axis(2, 1, 2), per_axis(2, 0, 3), per_axis(2, 0, 11), quantizations(), st.data())
 def test_symmetric_narrow_groups_match_float64(
     kernel, width, groups, stride, padding, extra, quantization, data
 ):
     weight = symmetric_weight(groups * width, width, kernel, kernel)
-    size = [max(kernel - 2 * p, 1) + e for p, e in zip(padding, extra, strict=True)]
+    dilation = data.draw(st.just([1, 1]) | per_axis(2, 1, 3))
+    size = [
+        max((kernel - 1) * d + 1 - 2 * p, 1) + e for d, p, e in zip(dilation, padding, extra, strict=True)
+    ]
     x = data.draw(activations((2, groups * width, *size)))
-    exact = functional.conv2d(quantization.real(x), *weight.real(), stride, padding, 1, groups)
-    packed = ops.conv2d_prepack(*weight, stride, padding, 1, groups)
+    exact = functional.conv2d(quantization.real(x), *weight.real(), stride, padding, dilation, groups)
+    packed = ops.conv2d_prepack(*weight, stride, padding, dilation, groups)
     weight.assert_unpacked_as(ops.conv2d_unpack(packed))
     check_layer(data, ops.conv2d, x, quantization, packed, exact)
 

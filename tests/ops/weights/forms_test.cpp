@@ -17,6 +17,19 @@ TEST_F(Packing, GivesEachConvTheFormOfItsKernel) {
   EXPECT_TRUE(std::holds_alternative<MatrixForm>(randomConv(32, 32, 3, 4, 5)->form()));
 }
 
+TEST_F(Packing, JoinsGroupsOfFewChannels) {
+  EXPECT_TRUE(std::holds_alternative<NarrowGroupForm>(randomConv(32, 32, 3, 16)->form()));
+  EXPECT_EQ(randomConv(24, 24, 3, 8)->groups(), 2);
+  EXPECT_EQ(randomConv(32, 64, 3, 32)->groups(), 2);
+  EXPECT_EQ(randomConv(21, 21, 3, 7)->groups(), 7);
+  EXPECT_EQ(randomConv(8, 64, 3, 4)->groups(), 4);
+}
+
+TEST_F(Packing, SlidesLargeWindowsButNotOverFewChannels) {
+  EXPECT_TRUE(std::holds_alternative<SlidingForm>(randomConv(32, 32, 7, 32)->form()));
+  EXPECT_TRUE(std::holds_alternative<DepthwiseForm>(randomConv(3, 3, 3, 3)->form()));
+}
+
 TEST_F(Packing, RecordsTheTileThatSuitsTheWeight) {
   for (const int64_t depth : {8, 64, 1000}) {
     const std::string expected = kernels::expectedTile(activeIsa(), depth);

@@ -73,7 +73,7 @@ int64_t ConvPlan::depthwisePixelCost() const {
 // A column of the work is the same column of every group.
 Work ConvPlan::plan(const MatrixForm& /*form*/, const TensorSpec& x, const ConvShape& shape) {
   const kernels::DepthLayout& layout = weight_->layout();
-  const int64_t groups = weight_->geometry().groups();
+  const int64_t groups = weight_->groups();
   const ConvInput& windows = planWindows(x, shape, 1, layout.depth() != layout.channels * layout.taps);
   return Work::ofMultiply(pixels(), channels_ / groups, layout.depth() * groups,
                           windows.bytesPerOutputPixel());
@@ -86,7 +86,7 @@ bool ConvPlan::run(const MatrixForm& form, const Call& call) const {
   return runWindows(call, call.part.columns, form.matrices.tile().rowStep, maySkipPadding,
                     [&](kernels::ConvArgs args) {
                       const uint8_t* window = args.input;
-                      for (int64_t group = 0; group < weight_->geometry().groups(); ++group) {
+                      for (int64_t group = 0; group < weight_->groups(); ++group) {
                         const kernels::PackedMatrix matrix = form.matrices.matrix(columns, group);
                         args.input = window + group * weight_->layout().channels;
                         args.outputStart = group * matrix.columns;
@@ -127,7 +127,7 @@ Work ConvPlan::plan(const SlidingForm& /*form*/, const TensorSpec& /*x*/, const 
 bool ConvPlan::run(const SlidingForm& form, const Call& call) const {
   const auto axis = [&](int i) {
     return kernels::SlidingDepthwiseArgs::Axis{axes_[i].input, axes_[i].output, axes_[i].stride,
-                                               axes_[i].padding};
+                                               axes_[i].padding, axes_[i].dilation};
   };
   const kernels::SlidingDepthwiseArgs args{call.x.bytes,
                                            axis(1),
