@@ -85,8 +85,10 @@ void linearFp16<kIsa>(const float* input, int64_t inputStride, const Fp16Weights
       alignas(64) float product[kFloatTileRows * kWidth];
       prefetchTile(output, tile);
       withCount<kFloatTileRows>(tile.rows, [&](auto rows) {
-        multiplyFloatTile<rows, kFloatTileVectors>(input + row * inputStride, inputStride, panel, kWidth,
-                                                   depth, product, kWidth, prefetch, prefetchStep);
+        const auto multiply = columns <= kLanes ? multiplyFloatTile<rows, 1, uint16_t>
+                                                : multiplyFloatTile<rows, kFloatTileVectors, uint16_t>;
+        multiply(input + row * inputStride, inputStride, panel, kWidth, depth, product, kWidth, prefetch,
+                 prefetchStep);
       });
       finishProduct(product, kWidth, weights, output, tile);
       row += tile.rows;

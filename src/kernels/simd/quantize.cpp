@@ -43,6 +43,15 @@ struct Quantizer {
     return roundToInt(atMost(scaled > low ? scaled : low, high)) + zeroPoint;
   }
 
+  // The same for four vectors, which share the work of narrowing.
+  JITQUANT_INLINE U8 operator()(const F32 (&x)[4]) const {
+    // Adding this rounds to a whole number. The zero point must come after that, or ties would go another
+    // way.
+    constexpr float kRounder = 0x1.8p23F;
+    const auto level = [&](F32 v) { return (atMost(v * inverseScale, high) + kRounder) - (kRounder + low); };
+    return roundToBytes(level(x[0]), level(x[1]), level(x[2]), level(x[3]));
+  }
+
   F32 inverseScale;
   I32 zeroPoint;
   F32 low;
@@ -102,6 +111,11 @@ bool quantize<kIsa>(const float* input, const Quantization& quantization, uint8_
       storeBytes(output + i, own(check(loadFloats(input + i, lanes))) ^ flip, lanes);
     });
   } else {
+    for (; count >= 4 * kLanes; count -= 4 * kLanes, input += 4 * kLanes, output += 4 * kLanes) {
+      F32 values[4];
+      JITQUANT_UNROLL for (int v = 0; v < 4; ++v) values[v] = check(load<F32>(input + v * kLanes));
+      store(output, shared(values) ^ static_cast<uint8_t>(flip));
+    }
     forEachVector(count, [&](int64_t i, int lanes) __attribute__((always_inline)) {
       storeBytes(output + i, shared(check(loadFloats(input + i, lanes))) ^ flip, lanes);
     });

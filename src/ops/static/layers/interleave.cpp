@@ -1,6 +1,7 @@
 #include "ops/static/layers/interleave.h"
 
 #include <cstring>
+#include <type_traits>
 
 namespace jitquant::ops {
 
@@ -32,8 +33,17 @@ void InterleavePlan::run(const Operands& operands, void* output, Part part) cons
     auto w = geometry.placeOfOutput(2, 0);
     for (int64_t x = 0; x < extents_[2]; ++x) {
       const uint8_t* pixel = first + w.index * pixelStride + w.phase * groupBytes_;
-      for (int64_t group = 0; group < geometry.groups(); ++group, target += groupBytes_) {
-        std::memcpy(target, pixel + group * groupStride, groupBytes_);
+      const auto copyGroups = [&, groups = geometry.groups()](auto bytes) {
+        for (int64_t group = 0; group < groups; ++group, target += bytes)
+          std::memcpy(target, pixel + group * groupStride, bytes);
+      };
+      // A depthwise conv copies single elements, which are not worth a call each.
+      if (groupBytes_ == 1) {
+        copyGroups(std::integral_constant<int64_t, 1>());
+      } else if (groupBytes_ == sizeof(float)) {
+        copyGroups(std::integral_constant<int64_t, sizeof(float)>());
+      } else {
+        copyGroups(groupBytes_);
       }
       if (++w.phase == widthPhases) w = {w.index + 1, 0};
     }
