@@ -40,6 +40,12 @@ bool sparesSmallChannels(const ChannelMap& map) {
   return sizes.eq(0).logical_or(sizes.ge(least)).all().item<bool>();
 }
 
+// A large bias of a linear layer is taken for a sign that its input has large offsets.
+bool hasSmallShifts(const ChannelMap& map) {
+  constexpr double kGreatestShift = 8;
+  return map.shifts.abs().max().item<double>() <= kGreatestShift;
+}
+
 // Calibration saw only the input of a table's first op, so the rest cannot be a table without it.
 bool breaksTable(Node* layer, const ChannelMap& map) {
   if (schemeOf(layer) != Scheme::Static) return false;
@@ -56,8 +62,8 @@ bool breaksTable(Node* layer, const ChannelMap& map) {
 std::optional<Matrix> foldedMatrix(Node* layer, const Matrix& matrix, const ChannelMap& map) {
   const bool isUniform = map.gains.eq(map.gains[0]).all().item<bool>();
   const bool isLinear = !isConvolution(layer);
-  if ((!isUniform && !hasSlicePerChannel(layer)) || (isLinear && !sparesSmallChannels(map)))
-    return std::nullopt;
+  if (!isUniform && !hasSlicePerChannel(layer)) return std::nullopt;
+  if (isLinear && !(sparesSmallChannels(map) && hasSmallShifts(map))) return std::nullopt;
   const at::Tensor gains = (isUniform ? map.gains[0] : map.gains).to(at::kFloat);
   const at::Tensor weight = matrix.weight.mul(gains.view(shapeOfGains(layer, matrix.weight.dim())));
   const at::Tensor bias =
