@@ -1,6 +1,7 @@
 """Time each operator on odd and large shapes, beside its float form and the CPU's int8 peak.
 
-Both forms are called from TorchScript, as they are in a model.
+Both forms are called from TorchScript, as they are in a model. The last rows are whole models, which
+`quantize` converts. They have the shapes on which int8 has the least to gain.
 """
 
 import argparse
@@ -9,10 +10,11 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import jitquant
 
@@ -159,6 +161,58 @@ def cases() -> Iterator[Case]:
         yield from sequence_ops(*shape)
 
 
+def whole(name: str, model: nn.Module, *shape: int, qconfig: Any = jitquant.default_qconfig) -> Case:
+    """The float model is frozen, and both get contiguous floats."""
+    x = torch.randn(shape)
+    traced = jitquant.trace(model.eval(), x)
+    ours = jitquant.quantize(traced, [x], qconfig_dict={"": qconfig})
+    original = jitquant.fuse_conv_bn_jit(traced)
+    return Case(f"model: {name} {shape}", partial(ours, x), partial(original, x))
+
+
+def mlp(*widths: int) -> nn.Module:
+    layers = [module for pair in pairwise(widths) for module in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+def grouped(channels: int, width: int, kernel: int, **options: Any) -> nn.Module:
+    return nn.Conv2d(channels, channels, kernel, padding=kernel // 2, groups=channels // width, **options)
+
+
+def models() -> Iterator[Case]:
+    for channels, kernel, side in [
+        (3, 5, 224),
+        (3, 11, 224),
+        (8, 5, 128),
+        (32, 3, 112),
+        (96, 7, 56),
+        (64, 1, 56),
+    ]:
+        yield whole(f"depthwise k{kernel}", grouped(channels, 1, kernel), 1, channels, side, side)
+    yield whole("dilated depthwise k3", grouped(64, 1, 3, dilation=2), 1, 64, 56, 56)
+    yield whole("depthwise k3 s2", grouped(64, 1, 3, stride=2), 1, 64, 112, 112)
+    yield whole("depthwise k31", nn.Conv1d(256, 256, 31, padding=15, groups=256), 1, 256, 500)
+    yield whole("depthwise k4", nn.Conv1d(512, 512, 4, padding=3, groups=512), 1, 512, 500)
+    yield whole("depthwise k4 s2, transposed", nn.ConvTranspose2d(64, 64, 4, 2, 1, groups=64), 1, 64, 56, 56)
+    for width in (2, 3, 4, 6):
+        yield whole(f"groups of {width}, k3", grouped(96, width, 3), 1, 96, 56, 56)
+    yield whole("groups of 2 to 1, k3", nn.Conv2d(128, 64, 3, groups=64), 1, 128, 56, 56)
+    yield whole("groups of 8, k1", grouped(64, 8, 1), 1, 64, 56, 56)
+    for inputs, outputs, kernel in [(1, 16, 3), (3, 64, 1), (64, 3, 1), (64, 1, 3), (16, 16, 1), (1, 1, 15)]:
+        yield whole(f"conv to {outputs}, k{kernel}", nn.Conv2d(inputs, outputs, kernel), 1, inputs, 128, 128)
+    yield whole("conv to 1, k255", nn.Conv1d(1, 1, 255), 1, 1, 16000)
+    for widths, rows in [
+        ((3, 16, 1), 20000),
+        ((3, 512, 4), 5000),
+        ((8, 128, 8), 20000),
+        ((32, 32, 32, 32), 1),
+    ]:
+        yield whole(f"mlp {'-'.join(map(str, widths))}", mlp(*widths), rows, widths[0])
+    for widths in [(64, 64, 64), (256, 256, 256), (512, 1024, 512, 256, 16), (768, 3072, 768)]:
+        name = f"fp16 mlp {'-'.join(map(str, widths))}"
+        yield whole(name, mlp(*widths), 1, widths[0], qconfig=jitquant.float16_dynamic_qconfig)
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -170,7 +224,7 @@ def main() -> None:
     peak = 240 * threads * 2048 * 256 / seconds(ideal.ours, 0.5)
     print(f"{jitquant.isa()}, {threads} thread(s), peak {peak / 1e9:.0f} GMAC/s")
     print(f"{'':58}{'ms':>9}{'vs float':>10}{'of peak':>9}")
-    for row in cases():
+    for row in chain(cases(), models()):
         ours, original = seconds(row.ours), seconds(row.original)
         share = f"{row.multiplies / ours / peak:9.0%}" if row.multiplies else ""
         print(f"{row.name:58}{ours * 1e3:9.4f}{original / ours:9.1f}x{share}", flush=True)

@@ -21,7 +21,7 @@ class Gated(Parts):
 @pytest.fixture
 def data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    jitquant.save(compiled(Gated(body=nn.Linear(64, 256), head=nn.Linear(256, 4))), "model.pt")
+    jitquant.save(compiled(Gated(body=nn.Linear(64, 256), head=nn.Linear(256, 8))), "model.pt")
     x, gate = torch.randn(64, 64), torch.rand(64, 256)
     np.savez("data.npz", x=x.numpy(), gate=gate.numpy())
     return x, gate
@@ -57,7 +57,7 @@ def test_export_writes_a_checked_file(ops, data, run):
     run("quantize model.pt -o int8.pt --calibration data.npz")
     report = json.loads(run(f"export int8.pt -o m.ptl --ops {ops} --data data.npz --json"))
     assert report["check"]["is_exact"] if ops == "jitquant" else report["check"]["sqnr_db"] > 30
-    assert torch._C._load_for_lite_interpreter("m.ptl", None).forward(data).shape == (64, 4)
+    assert torch._C._load_for_lite_interpreter("m.ptl", None).forward(data).shape == (64, 8)
     assert "m.ptl.ops.yaml" in run(f"export int8.pt -o m.ptl --ops {ops} --shape 2,64 --shape 2,256")
     assert "not checked" in run(f"export int8.pt -o m.ptl --ops {ops}")
 

@@ -115,8 +115,8 @@ class Boxes(Parts):
 
 def test_a_fixed_decoder_after_a_softmax():
     model, x = (
-        Boxes(scores=nn.Conv2d(16, 64, 1), decoder=nn.Conv2d(16, 1, 1, bias=False)),
-        torch.randn(64, 16, 3, 3),
+        Boxes(scores=nn.Conv2d(64, 64, 1), decoder=nn.Conv2d(16, 1, 1, bias=False)),
+        torch.randn(64, 64, 3, 3),
     )
     model.decoder.weight.data = torch.arange(16.0).view(1, 16, 1, 1)
     converted = calibrate(model, x)

@@ -39,6 +39,35 @@ def test_small_convolutions_beside_large_ones_are_quantized():
     assert set(schemes(calibrate(model, torch.randn(8, 1, 8, 8))).values()) == {"static"}
 
 
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "scheme"), [(4, 256, "float"), (256, 7, "float"), (8, 128, "dynamic")]
+)
+def test_a_linear_layer_needs_enough_inputs_and_outputs(inputs, outputs, scheme):
+    assert schemes(calibrate(nn.Sequential(nn.Linear(inputs, outputs)), torch.randn(128, inputs))) == {
+        "0": scheme
+    }
+
+
+@pytest.mark.parametrize(
+    ("channels", "kernel", "groups", "scheme"),
+    [
+        (32, 1, 1, "float"),
+        (64, 1, 1, "static"),
+        (32, 3, 32, "float"),
+        (32, 7, 32, "static"),
+        (32, 1, 4, "float"),
+        (32, 3, 16, "static"),
+    ],
+)
+def test_a_lone_convolution_needs_enough_work_for_each_element(channels, kernel, groups, scheme):
+    layers, x = (
+        [conv(channels, channels, kernel, groups=groups) for _ in range(2)],
+        torch.randn(4, channels, 8, 8),
+    )
+    assert schemes(calibrate(nn.Sequential(layers[0]), x)) == {"0": scheme}
+    assert schemes(calibrate(nn.Sequential(*layers), x)) == {"0": "static", "1": "static"}
+
+
 @pytest.mark.parametrize("qconfig", [AUTO, STATIC, ao.default_qconfig])
 def test_settings_that_ask_for_int8_get_it(qconfig):
     assert "float" not in schemes(quantized(*tiny(), qconfigs={"": qconfig})).values()
