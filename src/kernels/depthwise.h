@@ -11,7 +11,7 @@ namespace jitquant::kernels {
 
 // Taps form groups of four, and each group has four planes of planeBytes(). Interleaving
 // works within 16 bytes, so plane p holds channels 4p to 4p + 3 of every 16, four bytes each.
-// Unused bytes are zero, but that few channels are stored again and again until they fill a plane.
+// A layer of few channels is stored copies() times, as if it had so many more. Unused bytes are zero.
 struct DepthwiseLayout {
   int64_t channels = 0;
   int64_t taps = 0;

@@ -74,10 +74,11 @@ void convolveWindows(const ConvArgs args, const DepthwiseWeights weights) {
 template <class T>
 struct Repeated {
   Repeated(const T* source, int channels) : data(source ? values : nullptr) {
-    for (int i = 0; source && i < kChannels; ++i) values[i] = i < channels ? source[i] : values[i - channels];
+    for (int i = 0, c = 0; source && i < kChannels; ++i, c = c + 1 < channels ? c + 1 : 0)
+      values[i] = source[c];
   }
 
-  T values[kChannels];
+  T values[kChannels] = {};
   const T* data;
 };
 

@@ -9,6 +9,7 @@ namespace jitquant::kernels::JITQUANT_SET {
 namespace {
 
 constexpr int kPairChannels = kChannels / 2;
+static_assert(kPairChannels == 16, "the shuffles are written for one block of channels");
 
 // kPairChannels lanes, in the order in which interleaving leaves them.
 template <class Vector>
@@ -30,13 +31,15 @@ JITQUANT_INLINE Halves<I32> paired(I16 first, I16 second) {
 struct PairStep {
   JITQUANT_INLINE PairStep(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights,
                            int64_t channel) {
+    using Block [[gnu::vector_size(16)]] = int32_t;
     const int8_t* plane = weights.weights + channel;
     const int64_t planeBytes = weights.layout.planeBytes();
     for (int v = 0; v < 2; ++v) {
       I32 third[3];
       JITQUANT_UNROLL for (int x = 0; x < 3; ++x) {
-        const I32 quads = joinHalves<0>(load<I32>(plane + (4 * x + v) * planeBytes),
-                                        load<I32>(plane + (4 * x + v + 2) * planeBytes));
+        const int8_t* first = plane + (4 * x + v) * planeBytes;
+        const I32 quads = __builtin_shufflevector(load<Block>(first), load<Block>(first + 2 * planeBytes), 0,
+                                                  1, 2, 3, 4, 5, 6, 7);
         upper[x].v[v] = pairOfQuad(quads, 0);
         third[x] = pairOfQuad(quads, 1);
       }
@@ -70,17 +73,19 @@ struct ColumnPair {
 template <int kStride, class Write>
 JITQUANT_INLINE void slideAlongRow(const InputRows<3> input, const SlidingDepthwiseArgs::Axis width,
                                    I16 padding, const PairStep& step, int count, Write write) {
+  const auto loadColumn = [&](I16(&taps)[3], int64_t x, bool exists) __attribute__((always_inline)) {
+    JITQUANT_UNROLL for (int y = 0; y < 3; ++y) taps[y] =
+        exists ? loadWords(input.address(y, x), count) : padding;
+  };
   int64_t x = -width.padding - (kStride - 1);
   const auto nextColumns = [&]() __attribute__((always_inline)) {
     I16 taps[2][3];
     if (x >= 0 && x + 1 < width.input) [[likely]] {
-      JITQUANT_UNROLL for (int i = 0; i < 6; ++i) taps[i / 3][i % 3] =
-          loadWords(input.address(i % 3, x + i / 3), count);
+      loadColumn(taps[0], x, true);
+      loadColumn(taps[1], x + 1, true);
     } else {
-      JITQUANT_UNROLL for (int i = 0; i < 6; ++i) {
-        taps[i / 3][i % 3] =
-            isInside(x + i / 3, width) ? loadWords(input.address(i % 3, x + i / 3), count) : padding;
-      }
+      loadColumn(taps[0], x, isInside(x, width));
+      loadColumn(taps[1], x + 1, isInside(x + 1, width));
     }
     x += 2;
     return ColumnPair{paired(taps[0][0], taps[0][1]), paired(taps[1][0], taps[1][1]),
@@ -122,6 +127,7 @@ void slidePairs(const SlidingDepthwiseArgs args, const DepthwiseWeights& weights
   const int64_t channels = weights.layout.channels;
   const I16 padding = static_cast<int16_t>(args.inputZeroPoint) - I16{};
   forEachBand(args, channels, 32 << 10, 4, [&](const Band& band) __attribute__((always_inline)) {
+    NextBand next(args, band);
     for (int64_t channel = 0; channel < channels; channel += kPairChannels) {
       const PairStep step(args, weights, channel);
       PlainWriter<kWatches> plain(args.epilogue, channel);
@@ -132,6 +138,8 @@ void slidePairs(const SlidingDepthwiseArgs args, const DepthwiseWeights& weights
           slideAlongRow<kStride>(
               InputRows<3>(band, band.top(row), channel), args.width, padding, step, count,
               [&](const F32(&values)[4], bool hasSecond) __attribute__((always_inline)) {
+                constexpr int64_t kShare = 2 * kStride * kStride;
+                next.fetch(kShare * count, kShare * kPairChannels);
                 const I32 blocks = I32(plain.inBlocks(values));
                 const U8 bytes = U8(__builtin_shufflevector(blocks, blocks, 0, 1, 4, 5, 2, 3, 6, 7));
                 storePartial(output, bytes, count);

@@ -1,7 +1,6 @@
 // 3x3 windows on a set with a dot product of four bytes. A lane holds a column of the window, which is
 // interleaved once and then added to each window that overlaps it.
 #include "kernels/simd/depthwise_sliding.h"
-#include "kernels/simd/prefetch.h"
 
 #ifndef JITQUANT_PAIRED_DOT
 
@@ -65,8 +64,7 @@ void slideQuads(const SlidingDepthwiseArgs args, const DepthwiseWeights& weights
   const int64_t channels = weights.layout.channels;
   const U8 padding = splatByte(args.inputZeroPoint);
   forEachBand(args, channels, 32 << 10, 1, [&](const Band& band) __attribute__((always_inline)) {
-    // Each output fetches its share of the next band's input.
-    int64_t upcoming = (band.top(band.rows) + 3 - kStride) * band.rowBytes;
+    NextBand next(args, band);
     for (int64_t channel = 0; channel < channels; channel += kChannels) {
       const int count = stepCount(channels - channel, kChannels);
       ChannelStep step(args.epilogue, weights, channel, args.inputScale, args.inputZeroPoint);
@@ -76,16 +74,15 @@ void slideQuads(const SlidingDepthwiseArgs args, const DepthwiseWeights& weights
       const auto inputOf = [&](int64_t row) __attribute__((always_inline)) {
         return InputRows<3>(band, band.top(row), channel);
       };
-      const auto slide = [&, image = band.image](const auto& input, int outputRows, int used, auto write)
-                             __attribute__((always_inline)) {
-                               constexpr int64_t kShare = kStride * kStride;
-                               slideAlongRow<kStride>(input, args.width, padding, columns, step, used,
-                                                      [&](F32(&values)[4]) __attribute__((always_inline)) {
-                                                        prefetchBytes(image, upcoming, kShare * kChannels);
-                                                        upcoming += kShare * outputRows * used;
-                                                        write(values);
-                                                      });
-                             };
+      const auto slide = [&](const auto& input, int outputRows, int used,
+                             auto write) __attribute__((always_inline)) {
+        constexpr int64_t kShare = kStride * kStride;
+        slideAlongRow<kStride>(input, args.width, padding, columns, step, used,
+                               [&](F32(&values)[4]) __attribute__((always_inline)) {
+                                 next.fetch(kShare * outputRows * used, kShare * kChannels);
+                                 write(values);
+                               });
+      };
       PlainWriter<kWatches> plain(args.epilogue, channel);
       uint8_t* output = args.epilogue.bytes + band.outputIndex(0) + channel;
       int64_t row = 0;

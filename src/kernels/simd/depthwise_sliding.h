@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/simd/depthwise_step.h"
+#include "kernels/simd/prefetch.h"
 
 namespace jitquant::kernels::JITQUANT_SET {
 
@@ -41,6 +42,26 @@ JITQUANT_INLINE void forEachBand(const SlidingDepthwiseArgs& args, int64_t chann
     visit(band);
   }
 }
+
+// Fetches the input of the next band bit by bit, since a large batch has left the cache.
+class NextBand {
+ public:
+  JITQUANT_INLINE NextBand(const SlidingDepthwiseArgs& args, const Band& band)
+      : image_(band.image),
+        offset_(
+            atMost(band.top(band.rows - 1) + (args.size - 1) * band.height.dilation + 1, band.height.input) *
+            band.rowBytes) {}
+
+  // `most` is at least `bytes`, and is a constant where the loop should unroll.
+  JITQUANT_INLINE void fetch(int64_t bytes, int64_t most) {
+    prefetchBytes(image_, offset_, most);
+    offset_ += bytes;
+  }
+
+ private:
+  const uint8_t* image_;
+  int64_t offset_;
+};
 
 JITQUANT_INLINE bool isInside(int64_t x, const SlidingDepthwiseArgs::Axis& axis) {
   return static_cast<uint64_t>(x) < static_cast<uint64_t>(axis.input);

@@ -56,8 +56,12 @@ template <int kSize, int kStride>
 class Strips {
  public:
   JITQUANT_INLINE Strips(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights, const Band& band,
-                         int64_t channel)
-      : args_(args), band_(band), channel_(channel), count_(stepCount(band.channels - channel, kChannels)) {
+                         NextBand& next, int64_t channel)
+      : args_(args),
+        band_(band),
+        next_(next),
+        channel_(channel),
+        count_(stepCount(band.channels - channel, kChannels)) {
     constexpr int kGroupsPerQuad = 4 / kLaneTaps;
     const int8_t* plane = weights.weights + channel;
     for (int x = 0; x < kSize; ++x) {
@@ -116,10 +120,12 @@ class Strips {
   JITQUANT_INLINE void walkDown(const Strip& strip, int64_t firstRow, const PlainWriter<>& plain,
                                 StagedWriter& staged) {
     const int64_t dilation = band_.height.dilation, top = band_.top(firstRow);
+    const int64_t share = int64_t{strip.pixels} * count_ * kStride * kStride;
     // Lines are numbered by their first row, in dilations from the top.
     uint64_t numbers[kRingLines], first = 0;
     JITQUANT_UNROLL for (uint64_t& number : numbers) number = UINT64_MAX;
     for (int64_t row = firstRow; row < band_.rows; row += dilation, first += band_.height.stride) {
+      next_.fetch(share, share);
       const Line* lines[kGroups];
       for (int group = 0; group < kGroups; ++group) {
         const uint64_t number = first + int64_t{group} * kLaneTaps, place = number % kRingLines;
@@ -206,6 +212,7 @@ class Strips {
   F32 values_[kStripPixels][4] = {};
   const SlidingDepthwiseArgs& args_;
   const Band& band_;
+  NextBand& next_;
   int64_t channel_;
   int count_;
 };
@@ -214,8 +221,9 @@ template <int kSize, int kStride>
 void slideStrips(const SlidingDepthwiseArgs& args, const DepthwiseWeights& weights) {
   const int64_t leastRows = 2 * kSize * atMost(args.height.dilation, args.height.output);
   forEachBand(args, weights.layout.channels, 128 << 10, leastRows, [&](const Band& band) {
+    NextBand next(args, band);
     for (int64_t channel = 0; channel < band.channels; channel += kChannels)
-      Strips<kSize, kStride>(args, weights, band, channel).run();
+      Strips<kSize, kStride>(args, weights, band, next, channel).run();
   });
 }
 

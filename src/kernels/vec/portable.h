@@ -106,7 +106,8 @@ JITQUANT_LANEWISE U8 roundToBytes(F32 a, F32 b, F32 c, F32 d) {
 // The same within each 16 bytes: they hold four lanes of a, then of b, of c and of d.
 JITQUANT_INLINE U8 roundToBytesInBlocks(F32 a, F32 b, F32 c, F32 d) { return roundToBytes(a, b, c, d); }
 
-// Adds to each lane the exact dot product of its four unsigned bytes in `a` and signed bytes in `b`.
+// Adds to each lane the exact dot product of its four unsigned bytes in `a` and signed bytes in `b`. A set on
+// which this is costly may also offer products of 16-bit pairs, as avx2.h does.
 JITQUANT_INLINE I32 dot4(I32 sum, I32 a, I32 b) {
   // Each product fits 16 bits, which more CPUs can multiply as vectors than 32.
   const I32 even = I32((I16(a) & 0xff) * (I16(b) << 8 >> 8));
