@@ -94,6 +94,14 @@ def test_gains_that_the_model_writes_stay_live():
         assert_same_behaviour(model, converted, x, min_db=45)
 
 
+def test_so_do_gains_that_a_trace_took_for_a_constant():
+    model, x = Decaying(layer=nn.Linear(32, 32)).eval(), torch.randn(8, 32)
+    model.gains = torch.ones(32)
+    converted = jitquant.quantize_dynamic_jit(jitquant.trace(model, x, check_trace=False), {"": DYNAMIC})
+    first, second = converted(x) - x, converted(x) - x
+    assert_agrees(first / 2, second)
+
+
 def test_preserved_gains_stay_live():
     model, x = scaled()
     converted = quantized(model, x, qconfigs={"": DYNAMIC}, preserved_attrs=["gains"])

@@ -17,6 +17,9 @@ JITQUANT_INLINE void finishProduct(const float* product, int64_t stride, const F
   });
 }
 
+// For a panel with few columns. The Arm tile widens eight weights at once.
+constexpr int kNarrowVectors = divideUp(8, kLanes);
+
 // Each multiply waits for the one before it in the same sum, so it takes this many sums to keep a core busy.
 constexpr int kBusySums = 8;
 
@@ -71,7 +74,8 @@ void linearFp16<kIsa>(const float* input, int64_t inputStride, const Fp16Weights
   const int64_t lead = tiles == 1 ? 4096 : depth * kStepBytes, prefetchStep = divideUp(kStepBytes, tiles);
   int64_t column = block.columnBegin;
   constexpr int kFewRows = kBusySums / (2 * kFloatTileVectors);
-  if (block.rowEnd - block.rowBegin <= kFewRows) {
+  // With shorter vectors, widening the weights takes longer than waiting for the sums.
+  if (kLanes >= 8 && block.rowEnd - block.rowBegin <= kFewRows) {
     withCount<kFewRows>(block.rowEnd - block.rowBegin, [&](auto rows) {
       column = multiplyFewRows<rows>(input, inputStride, weights, output, block);
     });
@@ -85,8 +89,9 @@ void linearFp16<kIsa>(const float* input, int64_t inputStride, const Fp16Weights
       alignas(64) float product[kFloatTileRows * kWidth];
       prefetchTile(output, tile);
       withCount<kFloatTileRows>(tile.rows, [&](auto rows) {
-        const auto multiply = columns <= kLanes ? multiplyFloatTile<rows, 1, uint16_t>
-                                                : multiplyFloatTile<rows, kFloatTileVectors, uint16_t>;
+        const auto multiply = columns <= kNarrowVectors * kLanes
+                                  ? multiplyFloatTile<rows, kNarrowVectors, uint16_t>
+                                  : multiplyFloatTile<rows, kFloatTileVectors, uint16_t>;
         multiply(input + row * inputStride, inputStride, panel, kWidth, depth, product, kWidth, prefetch,
                  prefetchStep);
       });

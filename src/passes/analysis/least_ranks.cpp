@@ -4,15 +4,13 @@
 
 #include "passes/analysis/batches.h"
 #include "passes/analysis/tensor_facts.h"
-#include "passes/analysis/writes.h"
 #include "passes/records/op_table.h"
 #include "passes/records/op_traits.h"
 
 namespace jitquant::passes {
 
-LeastRanks::LeastRanks(const GraphPtr& graph) {
+LeastRanks::LeastRanks(const GraphPtr& graph, const std::unordered_set<const Value*>& written) {
   const Facts facts(graph);
-  const auto written = writtenTensors(graph);
   for (Node* node : allNodes(graph)) {
     if (node->outputs().size() != 1 || !isTensor(node->output())) continue;
     // An in-place op can change a rank.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "passes/ir/graphs.h"
 
@@ -9,7 +10,8 @@ namespace jitquant::passes {
 // How many dimensions each tensor of a frozen graph has at least, in every call that succeeds.
 class LeastRanks {
  public:
-  explicit LeastRanks(const GraphPtr& graph);
+  // `written` are the graph's writtenTensors.
+  LeastRanks(const GraphPtr& graph, const std::unordered_set<const Value*>& written);
 
   int64_t operator[](const Value* value) const;
 

@@ -24,7 +24,8 @@ struct ChannelPlace {
 std::optional<ChannelPlace> placeAfter(Node* node, ChannelPlace place) {
   if (node->kind() == aten::permute) {
     const auto dims = torch::jit::constant_as<c10::List<int64_t>>(argument(node, "dims"));
-    const int64_t rank = dims ? std::ssize(*dims) : 0;
+    if (!dims) return std::nullopt;
+    const int64_t rank = std::ssize(*dims);
     for (int64_t i = 0; i < rank; ++i) {
       if (dims->get(i) == place.dim || dims->get(i) == place.dim + rank) return {{i - rank, rank, rank}};
     }

@@ -74,8 +74,18 @@ std::optional<Matrix> foldedMatrix(Node* layer, const Matrix& matrix, const Chan
   return Matrix{weight, bias};
 }
 
+// A trace makes a constant of a tensor that is no buffer, even if the model writes to it.
+bool readsWrittenConstant(const ChannelMap& map, const std::unordered_set<const Value*>& written) {
+  return std::ranges::any_of(map.steps, [&](const Use& step) {
+    return std::ranges::any_of(step.user->inputs(), [&](const Value* input) {
+      return input != usedValue(step) && written.contains(input);
+    });
+  });
+}
+
 // With as many steps as can be folded.
-std::optional<ChannelFold> findFold(Node* layer, const LeastRanks& ranks) {
+std::optional<ChannelFold> findFold(Node* layer, const LeastRanks& ranks,
+                                    const std::unordered_set<const Value*>& written) {
   const Matrix matrix = matricesOf(layer).front();
   const OpRecord& record = *findRecord(layer);
   if (matrix.weight.dim() != record.spatialDims + 2) return std::nullopt;
@@ -87,7 +97,7 @@ std::optional<ChannelFold> findFold(Node* layer, const LeastRanks& ranks) {
   // What makes a layer delicate is read from the ops after it.
   if (maps.empty() || whyDelicate(layer) != nullptr) return std::nullopt;
   for (const ChannelMap& map : std::views::reverse(maps)) {
-    if (breaksTable(layer, map)) continue;
+    if (readsWrittenConstant(map, written) || breaksTable(layer, map)) continue;
     if (const auto folded = foldedMatrix(layer, matrix, map))
       return ChannelFold{layer, map, leastRank, matrix, *folded};
   }
@@ -156,12 +166,13 @@ std::map<const void*, int64_t> countConstantUses(const Module& module) {
 void foldScalesAndShifts(const Module& module, const ObservedLayers& observed) {
   std::vector<ChannelFold> folds;
   for (const GraphPtr& graph : graphsOf(module)) {
-    const LeastRanks ranks(graph);
+    const auto written = writtenTensors(graph);
+    const LeastRanks ranks(graph, written);
     for (Node* layer : allNodes(graph)) {
       if (!hasRole(layer, Role::Layer) || !isQuantizedLayer(layer) || obstacle(layer) != nullptr) continue;
       // The user's observer may give all channels one scale.
       if (observed.at(layer->s(key::layerObserver())).settings.weightObserver != 0) continue;
-      if (auto fold = findFold(layer, ranks)) folds.push_back(std::move(*fold));
+      if (auto fold = findFold(layer, ranks, written)) folds.push_back(std::move(*fold));
     }
   }
   if (folds.empty()) return;
