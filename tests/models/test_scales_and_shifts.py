@@ -81,9 +81,8 @@ def test_layer_scale_leaves_the_sum_to_the_layer(capture):
 
 class Decaying(Scaled):
     def forward(self, x):
-        y = x + self.layer(x) * self.gains
-        self.gains.mul_(0.5)
-        return y
+        self.gains.view(-1).mul_(0.5)
+        return x + self.layer(x) * self.gains
 
 
 def test_gains_that_the_model_writes_stay_live():
