@@ -41,9 +41,9 @@ bool sparesSmallChannels(const ChannelMap& map) {
 }
 
 // A large bias of a linear layer is taken for a sign that its input has large offsets.
-bool hasSmallShifts(const ChannelMap& map) {
-  constexpr double kGreatestShift = 8;
-  return map.shifts.abs().max().item<double>() <= kGreatestShift;
+bool growsMuch(const std::optional<at::Tensor>& bias, const at::Tensor& folded) {
+  constexpr double kGreatestGrowth = 8;
+  return (bias ? folded.abs().sub(bias->abs()) : folded.abs()).max().item<double>() > kGreatestGrowth;
 }
 
 // Calibration saw only the input of a table's first op, so the rest cannot be a table without it.
@@ -63,7 +63,7 @@ std::optional<Matrix> foldedMatrix(Node* layer, const Matrix& matrix, const Chan
   const bool isUniform = map.gains.eq(map.gains[0]).all().item<bool>();
   const bool isLinear = !isConvolution(layer);
   if (!isUniform && !hasSlicePerChannel(layer)) return std::nullopt;
-  if (isLinear && !(sparesSmallChannels(map) && hasSmallShifts(map))) return std::nullopt;
+  if (isLinear && !sparesSmallChannels(map)) return std::nullopt;
   const at::Tensor gains = (isUniform ? map.gains[0] : map.gains).to(at::kFloat);
   const at::Tensor weight = matrix.weight.mul(gains.view(shapeOfGains(layer, matrix.weight.dim())));
   const at::Tensor bias =
@@ -71,6 +71,7 @@ std::optional<Matrix> foldedMatrix(Node* layer, const Matrix& matrix, const Chan
   // A division by zero gives infinities, which cannot be rounded.
   const auto isFinite = [](const at::Tensor& tensor) { return tensor.isfinite().all().item<bool>(); };
   if (!isFinite(isLinear ? weight.to(at::kHalf) : weight) || !isFinite(bias)) return std::nullopt;
+  if (isLinear && growsMuch(matrix.bias, bias)) return std::nullopt;
   return Matrix{weight, bias};
 }
 

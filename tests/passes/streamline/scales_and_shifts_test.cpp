@@ -119,6 +119,7 @@ TEST(FoldScalesAndShifts, LeavesWhatWouldCostPrecision) {
   EXPECT_EQ(afterLinear("return y * self.uneven + x"), "linear add");
   EXPECT_EQ(afterLinear("return y * 1e-5"), "linear mul");
   EXPECT_EQ(afterLinear("return y * 2 + 100"), "linear add");
+  EXPECT_EQ(afterLinear("return (y + 1) * 100"), "linear mul");
   EXPECT_EQ(afterLinear("return y * 1e6"), "linear mul");
   EXPECT_EQ(afterLinear("return (y * 1000).abs().log1p()"), "linear mul abs log1p");
   EXPECT_EQ(ops(withScalesFolded("return torch.linear(x, self.m) * self.g", {}, {.weightObserver = 1})),
