@@ -13,6 +13,8 @@ STATIC = jitquant.QConfig(activations="static")
 # The default qconfigs, but that they quantize the tiny layers of tests too.
 AUTO = jitquant.QConfig(every_layer=True)
 DYNAMIC = jitquant.QConfig(activations="dynamic", every_layer=True)
+# The default, but that it gives up no accuracy for the CPU at hand.
+UNTUNED = jitquant.QConfig(tune_for="portable")
 
 
 class Parts(nn.Module):

@@ -19,7 +19,7 @@ def converted(model, *inputs, qconfig=STATIC, trace=False, **options):
 def saved_family(name):
     model, x, _ = load(FOLDER / f"v{VERSION}" / f"{name}.pt")
     # An export's scales are fixed, so it cannot follow the model on that outlier.
-    return model, (x[:-1] if name == "fitted" else x,)
+    return model, (x[:-1] if name in ("fitted", "remainders") else x,)
 
 
 def debug_family(name):

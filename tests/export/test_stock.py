@@ -32,7 +32,8 @@ def test_every_operator_that_a_converted_model_runs_has_a_decomposition():
     ops = {
         op
         for op in ops
-        if not op.endswith(suffixes) and not op.startswith(("fake_quantize", "observe", "count_"))
+        if not op.endswith(suffixes)
+        and not op.startswith(("fake_quantize", "observe", "count_", "adds_beside"))
     }
     assert ops - set(RULES) == set(), "add a rule for each in jitquant/export"
 

@@ -6,8 +6,8 @@ import jitquant
 from agreement import quantized, reloaded, sqnr_db
 
 
-def calibrate(model, x):
-    return reloaded(quantized(model, *x.split(64), qconfigs={"": jitquant.default_qconfig}))
+def calibrate(model, x, qconfig=jitquant.default_qconfig):
+    return reloaded(quantized(model, *x.split(64), qconfigs={"": qconfig}))
 
 
 def without_data(model, _x=None):

@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from agreement import assert_same_behaviour, schemes, sqnr_db
+import jitquant
+from agreement import UNTUNED, assert_same_behaviour, schemes, sqnr_db
 from models.routes import calibrate, varying_db, without_data
 
 WIDTH = 256
@@ -31,16 +32,25 @@ def mlp(bias=False):
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_model_holds_on_inputs_unlike_its_calibration(change):
     model, (before, after) = mlp(), CHANGES[change]
-    converted = calibrate(model, before(torch.randn(512, WIDTH)))
+    converted = calibrate(model, before(torch.randn(512, WIDTH)), UNTUNED)
     usual, odd = before(torch.randn(128, WIDTH)), after(torch.randn(128, WIDTH))
     assert set(schemes(converted).values()) == {"dynamic"}
     assert varying_db(model(usual), converted(usual)) > 30
     assert sqnr_db(model(odd), converted(odd)) > min(sqnr_db(model(odd), without_data(model)(odd)), 41) - 6
 
 
+@pytest.mark.parametrize("tune_for", ["avx2", "avx512_vnni"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_tuned_model_stays_near_its_floor_on_them(change, tune_for):
+    model, (before, after) = mlp(), CHANGES[change]
+    converted = calibrate(model, before(torch.randn(512, WIDTH)), jitquant.QConfig(tune_for=tune_for))
+    odd = after(torch.randn(128, WIDTH))
+    assert sqnr_db(model(odd), converted(odd)) > 26
+
+
 def test_the_correction_of_a_bias_stays_small_beside_it():
     model, silence = mlp(bias=True), torch.zeros(1, WIDTH)
-    converted = calibrate(model, 100 * torch.rand(512, WIDTH))
+    converted = calibrate(model, 100 * torch.rand(512, WIDTH), UNTUNED)
     assert sqnr_db(model(silence), converted(silence)) > 30
 
 

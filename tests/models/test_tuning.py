@@ -163,6 +163,17 @@ def test_seven_bits_go_to_layers_with_many_rows():
     assert all(30 < layer.sqnr_db < 40 for layer in jitquant.compare(model, converted, [x]).layers)
 
 
+def test_a_convolution_takes_seven_bits_only_if_its_levels_are_seldom_wide():
+    model, x = conv(128, 128, 1).eval(), torch.randn(8, 128, 16, 16)
+    options = {"qconfig_dict": tuned_for("avx512_vnni"), "min_sqnr_db": 20}
+    assert not grades(jitquant.quantize(model, [x], **options))
+    x = x.relu() ** 3
+    converted = reloaded(jitquant.quantize(model, [x], **options))
+    assert grades(converted) and sqnr_db(model(x), converted(x)) > 28
+    if jitquant.isa() == "avx512_vnni" and torch.ops.jitquant.adds_beside_multiplies():
+        assert tiles(converted) == {"paired"}
+
+
 def test_a_table_still_shares_the_weight_of_a_tuned_layer():
     model = nn.Sequential(nn.Embedding(512, 256), nn.LayerNorm(256), nn.Linear(256, 512)).eval()
     model[2].weight = model[0].weight

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import jitquant
-from agreement import Parts, reasons, schemes
+from agreement import UNTUNED, Parts, reasons, schemes
 from models.routes import calibrate, either_route, varying_db, without_data
 
 # The mean and the spread of each feature.
@@ -136,8 +136,9 @@ def test_a_tied_table_with_a_quiet_column_is_still_stored_once():
 def test_the_report_knows_the_error_of_a_layer_with_a_baseline():
     model = nn.Sequential(nn.Linear(300, 256)).eval()
     x = raw("both", model[0].weight, model[0].bias, 256, 300)
-    (layer,) = jitquant.compare(model, calibrate(model, x), [x]).layers
-    assert "baseline" in jitquant.report(calibrate(model, x)).layers[0].methods and 35 < layer.sqnr_db < 50
+    converted = calibrate(model, x, UNTUNED)
+    (layer,) = jitquant.compare(model, converted, [x]).layers
+    assert "baseline" in jitquant.report(converted).layers[0].methods and 35 < layer.sqnr_db < 50
 
 
 @either_route

@@ -5,6 +5,7 @@ from torch.ao import quantization
 
 import jitquant
 from agreement import (
+    UNTUNED,
     Parts,
     assert_same_behaviour,
     compiled,
@@ -41,9 +42,7 @@ def test_tables_shrink_without_calibration(options, traced, qconfig, min_db, siz
         assert_same_behaviour(model, reloaded(converted), ids(), min_db=min_db)
 
 
-@pytest.mark.parametrize(
-    ("qconfig", "size"), [(jitquant.default_qconfig, 0.3), (jitquant.float16_dynamic_qconfig, 0.55)]
-)
+@pytest.mark.parametrize(("qconfig", "size"), [(UNTUNED, 0.3), (jitquant.float16_dynamic_qconfig, 0.55)])
 def test_a_tied_weight_is_stored_once(qconfig, size):
     class Tied(Parts):
         def forward(self, ids):
