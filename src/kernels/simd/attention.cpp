@@ -68,6 +68,22 @@ void pack(const AttentionHead& head, int64_t keys, float* scratch) {
   packValues(head, keys, {scratch + layout.values, layout.valueStride});
 }
 
+// Turns up to kLanes rows of scores into weights, and gives the factors that normalize them.
+F32 weighScores(const AttentionHead& head, const int64_t* queries, int count, int64_t keys,
+                StridedRows<float> scores) {
+  F32 parts[kLanes];
+  for (int r = 0; r < kLanes; ++r)
+    parts[r] = r < count ? maskScores(head, queries[r], keys, head.scale, scores[r]) : F32{};
+  float largest[kLanes];
+  store(largest, reduceRows(parts, kMax));
+  for (int r = 0; r < count; ++r) {
+    prefetchToken(head, queries[r]);
+    float* weights = scores[r];
+    parts[r] = exponentiate(weights, keys, largest[r], [&](int64_t i, F32 v) { store(weights + i, v); });
+  }
+  return 1.F / atLeast(reduceRows(parts, kSum), splat(1.F));
+}
+
 // Row r of `queries` is the head's query indices[r].
 void attendBlock(const AttentionHead& head, StridedRows<const float> queries, const int64_t* indices,
                  int64_t rows, int64_t keys, float* scratch) {
@@ -77,16 +93,10 @@ void attendBlock(const AttentionHead& head, StridedRows<const float> queries, co
     multiply(queries, rows, {scratch + key * head.keyFeatures, kWidth}, head.keyFeatures, keys - key,
              {scores.data + key, scores.stride});
   }
-  // One pass over all rows at a time, so that the CPU can overlap their reductions.
-  float largest[kQueryBlock], normalizers[kQueryBlock];
-  for (int64_t r = 0; r < rows; ++r)
-    largest[r] = maxOfLanes(maskScores(head, indices[r], keys, head.scale, scores[r]));
-  for (int64_t r = 0; r < rows; ++r) {
-    float* weights = scores[r];
-    const F32 sums =
-        exponentiate(weights, keys, largest[r], [&](int64_t i, F32 v) { store(weights + i, v); });
-    normalizers[r] = 1 / atLeast(sumOfLanes(sums), 1.F);
-  }
+  float normalizers[roundUp(kQueryBlock, kLanes)];
+  for (int64_t r = 0; r < rows; r += kLanes)
+    store(normalizers + r,
+          weighScores(head, indices + r, stepCount(rows - r, kLanes), keys, {scores[r], scores.stride}));
 
   for (int64_t feature = 0; feature < head.valueFeatures; feature += kWidth) {
     const int64_t columns = atMost(head.valueFeatures - feature, kWidth);

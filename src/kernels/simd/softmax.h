@@ -4,8 +4,37 @@
 #include "kernels/attention.h"
 #include "kernels/packed_matrix.h"
 #include "kernels/simd/float_math.h"
+#include "kernels/simd/prefetch.h"
+#include "kernels/vec/zip.h"
 
 namespace jitquant::kernels::JITQUANT_SET {
+
+inline constexpr auto kSum = [](F32 a, F32 b) { return a + b; };
+inline constexpr auto kMax = [](F32 a, F32 b) { return atLeast(a, b); };
+
+// Lane i combines the lanes of rows[i]. This takes a third of the work of reducing each row alone.
+template <int kCount = kLanes, class Combine>
+JITQUANT_INLINE F32 reduceRows(const F32* rows, Combine combine) {
+  F32 halved[kCount / 2];
+  JITQUANT_UNROLL for (int i = 0; i < kCount / 2; ++i) {
+    const F32 a = rows[i], b = rows[i + kCount / 2];
+    halved[i] = combine(zipHalf<1, kLanes, 0>(a, b, Lanes{}), zipHalf<1, kLanes, 1>(a, b, Lanes{}));
+  }
+  if constexpr (kCount == 2) {
+    return halved[0];
+  } else {
+    return reduceRows<kCount / 2>(halved, combine);
+  }
+}
+
+// A head's rows are short and far apart, so the CPU does not foresee them.
+JITQUANT_INLINE void prefetchToken(const AttentionHead& head, int64_t token) {
+  if (!head.upcoming[0] || token >= head.keys) return;
+  constexpr int64_t kBytes = sizeof(float);
+  prefetchBytes(head.upcoming[0], token * head.query.stride * kBytes, head.keyFeatures * kBytes);
+  prefetchBytes(head.upcoming[1], token * head.key.stride * kBytes, head.keyFeatures * kBytes);
+  prefetchBytes(head.upcoming[2], token * head.value.stride * kBytes, head.valueFeatures * kBytes);
+}
 
 // An odd number of vectors, so that the rows of a block spread over the cache's sets.
 JITQUANT_INLINE int64_t scoreStride(int64_t keys) { return (divideUp(keys, kLanes) | 1) * kLanes; }
