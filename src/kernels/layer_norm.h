@@ -13,8 +13,15 @@ struct LayerNorm {
   float epsilon;
 };
 
-// Normalizes input + residual. The residual is optional.
+struct NormRow {
+  const float* input;
+  const float* residual;  // optional
+};
+
+inline constexpr int kMostNormRows = 8;
+
+// Normalizes input + residual for each of up to kMostNormRows rows, into adjacent rows of the output.
 template <Isa>
-void layerNormRow(const float* input, const float* residual, const LayerNorm& norm, float* output);
+void layerNormRows(const NormRow* rows, int count, const LayerNorm& norm, float* output);
 
 }  // namespace jitquant::kernels

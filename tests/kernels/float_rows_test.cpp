@@ -53,32 +53,53 @@ TEST_P(FloatRows, QuantizationErrsByAtMostHalfAStep) {
 }
 
 TEST_P(FloatRows, QuantizationMarksRowsThatAreNotFinite) {
-  constexpr int64_t n = 83;
+  constexpr int64_t n = 211;
   for (const float bad : {NAN, INFINITY, -INFINITY}) {
     for (int64_t i = 0; i < n; ++i) {
       std::vector<float> input = normalFloats(n, 1), scratch(2 * n);
       std::vector<uint8_t> levels(n);
       input[i] = bad;
-      RowParams params{};
-      JITQUANT_DISPATCH(isa(), quantizeRows)(input.data(), n, 1, n, {}, scratch.data(),
-                                             {levels.data(), n, &params});
-      ASSERT_TRUE(std::isnan(params.scale));
+      for (const bool rotate : {false, true}) {
+        RowParams params{};
+        JITQUANT_DISPATCH(isa(), quantizeRows)(input.data(), n, 1, n, {.rotate = rotate}, scratch.data(),
+                                               {levels.data(), n, &params});
+        ASSERT_TRUE(std::isnan(params.scale));
+      }
     }
+  }
+}
+
+TEST_P(FloatRows, QuantizationMarksRowsWhoseRotationOverflows) {
+  for (size_t overflowing = 0; overflowing < 64; ++overflowing) {
+    std::vector<float> input(64), scratch(128);
+    for (size_t i = 0; i < 64; ++i) input[i] = std::popcount(overflowing & i) % 2 ? -5e37F : 5e37F;
+    std::vector<uint8_t> levels(64);
+    RowParams params{};
+    JITQUANT_DISPATCH(isa(), quantizeRows)(input.data(), 64, 1, 64, {.rotate = true}, scratch.data(),
+                                           {levels.data(), 64, &params});
+    ASSERT_TRUE(std::isnan(params.scale));
   }
 }
 
 TEST_P(FloatRows, LayerNormMatchesExactArithmetic) {
   for (int64_t n = 1; n < kLongest; ++n) {
-    const auto x = normalFloats(n, 1), residual = normalFloats(n, 2);
+    const int count = 1 + n % kMostNormRows;
+    const auto inputs = normalFloats(count * n, 1), residual = normalFloats(n, 2);
     const auto weight = normalFloats(n, 3), bias = normalFloats(n, 4);
-    std::vector<float> y(n);
-    JITQUANT_DISPATCH(isa(), layerNormRow)(x.data(), residual.data(), {n, weight.data(), bias.data(), 0.1F},
-                                           y.data());
-    double mean = 0, variance = 0;
-    for (int64_t i = 0; i < n; ++i) mean += (x[i] + residual[i]) / n;
-    for (int64_t i = 0; i < n; ++i) variance += std::pow(x[i] + residual[i] - mean, 2) / n;
-    for (int64_t i = 0; i < n; ++i)
-      ASSERT_NEAR(y[i], (x[i] + residual[i] - mean) / std::sqrt(variance + 0.1) * weight[i] + bias[i], 1e-5);
+    std::vector<NormRow> rows;
+    for (int r = 0; r < count; ++r) rows.push_back({inputs.data() + r * n, residual.data()});
+    std::vector<float> outputs(count * n);
+    JITQUANT_DISPATCH(isa(), layerNormRows)(rows.data(), count, {n, weight.data(), bias.data(), 0.1F},
+                                            outputs.data());
+    for (int r = 0; r < count; ++r) {
+      const float *x = rows[r].input, *y = outputs.data() + r * n;
+      double mean = 0, variance = 0;
+      for (int64_t i = 0; i < n; ++i) mean += (x[i] + residual[i]) / n;
+      for (int64_t i = 0; i < n; ++i) variance += std::pow(x[i] + residual[i] - mean, 2) / n;
+      for (int64_t i = 0; i < n; ++i)
+        ASSERT_NEAR(y[i], (x[i] + residual[i] - mean) / std::sqrt(variance + 0.1) * weight[i] + bias[i],
+                    1e-5);
+    }
   }
 }
 

@@ -9,30 +9,23 @@ using namespace JITQUANT_SET;
 namespace {
 
 constexpr int kBlockVectors = kRotationBlock / kLanes;
-using Block = F32[kBlockVectors];
+// Blocks that are rotated side by side, since each is a long chain of dependent instructions.
+constexpr int kBlocksAtOnce = kRegisters >= 4 * kBlockVectors ? 2 : 1;
 
-template <int kBit = 1>
-JITQUANT_INLINE F32 rotateLanes(F32 v) {
-  const F32 sign = (laneIndices(Lanes{}) & kBit) != 0 ? splat(-1.F) : splat(1.F);
-  v = fma(v, sign, swapLanes<kBit>(v, Lanes{}));
-  if constexpr (2 * kBit < kLanes) return rotateLanes<2 * kBit>(v);
-  return v;
-}
-
-template <int kBit = 1>
-JITQUANT_INLINE void rotateVectors(Block& block) {
-  JITQUANT_UNROLL for (int i = 0; i < kBlockVectors; ++i) {
-    if (i & kBit) continue;
-    const F32 low = block[i], high = block[i | kBit];
-    block[i] = low + high;
-    block[i | kBit] = low - high;
+// Takes whole blocks through the steps of the transform from `kBit` on.
+template <int kBit = 1, int kCount>
+JITQUANT_INLINE void butterflies(F32 (&vectors)[kCount]) {
+  JITQUANT_UNROLL for (int i = 0; i < kCount; ++i) {
+    if constexpr (kBit < kLanes) {
+      const F32 sign = (laneIndices(Lanes{}) & kBit) != 0 ? splat(-1.F) : splat(1.F);
+      vectors[i] = fma(vectors[i], sign, swapLanes<kBit>(vectors[i], Lanes{}));
+    } else if (constexpr int kPartner = kBit / kLanes; (i & kPartner) == 0) {
+      const F32 low = vectors[i], high = vectors[i | kPartner];
+      vectors[i] = low + high;
+      vectors[i | kPartner] = low - high;
+    }
   }
-  if constexpr (2 * kBit < kBlockVectors) rotateVectors<2 * kBit>(block);
-}
-
-JITQUANT_INLINE void rotateBlock(Block& block) {
-  JITQUANT_UNROLL for (int i = 0; i < kBlockVectors; ++i) block[i] = rotateLanes(block[i] * 0.125F);
-  rotateVectors(block);
+  if constexpr (2 * kBit < kRotationBlock) butterflies<2 * kBit>(vectors);
 }
 
 // The range of a row, which always includes zero.
@@ -40,49 +33,61 @@ struct Range {
   F32 low{}, high{};
   F32 poison{};  // NaN once any value was not finite, and zero until then
 
-  JITQUANT_INLINE void include(F32 v) {
-    low = atMost(low, v);
-    high = atLeast(high, v);
-    poison = fma(v, F32{}, poison);
-  }
-
-  JITQUANT_INLINE void include(const Range& other) {
-    low = atMost(low, other.low);
-    high = atLeast(high, other.high);
-    poison += other.poison;
+  // Combines the vectors among themselves first, which keeps the chains along the row short.
+  template <int kCount>
+  JITQUANT_INLINE void include(const F32 (&vectors)[kCount], bool areRotated) {
+    F32 least = vectors[0], greatest = vectors[0], bad = vectors[0] * 0.F;
+    JITQUANT_UNROLL for (int i = 1; i < kCount; ++i) {
+      least = atMost(least, vectors[i]);
+      greatest = atLeast(greatest, vectors[i]);
+      // A rotation spreads a NaN over its block, and an infinity shows in the ends.
+      if (!areRotated || i % kBlockVectors == 0) bad = fma(vectors[i], F32{}, bad);
+    }
+    low = atMost(low, least);
+    high = atLeast(high, greatest);
+    poison += bad;
   }
 };
 
-[[gnu::flatten]] JITQUANT_INLINE Range transformRow(const float* input, int64_t features,
-                                                    const RowTransform transform, float* output) {
-  const auto read = [&](int64_t i, int count) {
-    F32 v = loadSome(input + i, count);
-    if (transform.gate) v *= loadSome(transform.gate + i, count);
-    if (transform.shift) v -= loadSome(transform.shift + i, count);
-    if (transform.gain) v *= loadSome(transform.gain + i, count);
-    return v;
+// `count` is that of the lanes of each vector.
+template <int kCount>
+JITQUANT_INLINE void transformVectors(const float* input, int64_t offset, int count,
+                                      const RowTransform& transform, float* output, Range& range) {
+  F32 vectors[kCount];
+  const auto forEach = [&](auto step) {
+    JITQUANT_UNROLL for (int64_t v = 0; v < kCount; ++v) step(vectors[v], offset + v * kLanes);
   };
-  Range ranges[2];  // two, to halve the chains of dependent instructions
-  int64_t done = 0;
-  for (; done + kRotationBlock <= features; done += kRotationBlock) {
-    Block block;
-    JITQUANT_UNROLL for (int64_t v = 0; v < kBlockVectors; ++v) block[v] = read(done + v * kLanes, kLanes);
+  forEach([&](F32& x, int64_t i) { x = loadSome(input + i, count); });
+  if (transform.gate) forEach([&](F32& x, int64_t i) { x *= loadSome(transform.gate + i, count); });
+  if (transform.shift) forEach([&](F32& x, int64_t i) { x -= loadSome(transform.shift + i, count); });
+  if (transform.gain) forEach([&](F32& x, int64_t i) { x *= loadSome(transform.gain + i, count); });
+  if constexpr (kCount >= kBlockVectors) {
     // Rows are often in a far cache, and too short for the CPU to notice the pattern.
-    JITQUANT_UNROLL for (int64_t i = 0; i < kRotationBlock; i += 16)
-        __builtin_prefetch(input + done + i + 512);
-    if (transform.rotate) rotateBlock(block);
-    JITQUANT_UNROLL for (int64_t v = 0; v < kBlockVectors; ++v) {
-      ranges[v % 2].include(block[v]);
-      store(output + done + v * kLanes, block[v]);
+    JITQUANT_UNROLL for (int64_t i = 0; i < kCount * kLanes; i += 16)
+        __builtin_prefetch(input + offset + i + 512);
+    if (transform.rotate) {
+      forEach([](F32& x, int64_t /*i*/) { x *= 0.125F; });
+      butterflies(vectors);
     }
   }
+  range.include(vectors, transform.rotate);
+  forEach([&](F32& x, int64_t i) { storeSome(output + i, x, count); });
+}
+
+[[gnu::flatten]] JITQUANT_INLINE Range transformRow(const float* input, int64_t features,
+                                                    const RowTransform transform, float* output) {
+  Range range;
+  int64_t done = 0;
+  for (; done + kBlocksAtOnce * kRotationBlock <= features; done += kBlocksAtOnce * kRotationBlock)
+    transformVectors<kBlocksAtOnce * kBlockVectors>(input, done, kLanes, transform, output, range);
+  if (kBlocksAtOnce > 1 && done + kRotationBlock <= features) {
+    transformVectors<kBlockVectors>(input, done, kLanes, transform, output, range);
+    done += kRotationBlock;
+  }
   forEachVector(features - done, [&](int64_t i, int count) {
-    const F32 v = read(done + i, count);
-    ranges[0].include(v);
-    storeSome(output + done + i, v, count);
+    transformVectors<1>(input, done + i, count, transform, output, range);
   });
-  ranges[0].include(ranges[1]);
-  return ranges[0];
+  return range;
 }
 
 JITQUANT_INLINE RowParams chooseParams(const Range& range, float greatestLevel) {
@@ -90,7 +95,7 @@ JITQUANT_INLINE RowParams chooseParams(const Range& range, float greatestLevel) 
   const float low = minOfLanes(range.low), high = maxOfLanes(range.high);
   const float step = high * (1 / greatestLevel) - low * (1 / greatestLevel);
   const float scale = high == low ? 1.F : atLeast(step, 0x1p-126F);
-  if (sumOfLanes(range.poison) != 0) return {__builtin_nanf(""), 0};
+  if (sumOfLanes(range.poison) + step * 0.F != 0) return {__builtin_nanf(""), 0};
   return {scale, static_cast<float>(roundToInt(splat(-low / scale))[0])};
 }
 

@@ -8,15 +8,19 @@
 namespace jitquant::ops {
 
 void LayerNormPlan::run(const Operands& operands, void* output, Part part) const {
-  // A few rows at a time, so that they are quantized while in cache.
-  constexpr int64_t kRowsAtOnce = 8;
-  const auto normalize = JITQUANT_DISPATCH(activeIsa(), kernels::layerNormRow);
+  // A few rows at a time, so that all passes over them find them in the nearest cache.
+  constexpr int64_t kFloatsAtOnce = 6 << 10;
+  const int64_t step =
+      std::clamp<int64_t>(kFloatsAtOnce / std::max<int64_t>(features_, 1), 1, kernels::kMostNormRows);
+  const auto normalize = JITQUANT_DISPATCH(activeIsa(), kernels::layerNormRows);
   const kernels::LayerNorm norm{features_, operands.weight, operands.bias, operands.epsilon};
   auto* target = static_cast<float*>(output);
-  for (int64_t first = part.rows.begin; first < part.rows.end; first += kRowsAtOnce) {
-    const int64_t last = std::min(part.rows.end, first + kRowsAtOnce);
+  for (int64_t first = part.rows.begin; first < part.rows.end; first += step) {
+    const int64_t last = std::min(part.rows.end, first + step);
+    kernels::NormRow rows[kernels::kMostNormRows];
     for (int64_t r = first; r < last; ++r)
-      normalize(operands.x[r], operands.residual[r], norm, target + r * features_);
+      rows[r - first] = {operands.x[r], operands.residual[r % operands.residualRows]};
+    normalize(rows, static_cast<int>(last - first), norm, target + first * features_);
     if (!operands.quantized.params) continue;
     quantizeRows({target + first * features_, features_}, last - first, features_, operands.transform,
                  operands.quantized.from(first));
@@ -24,6 +28,13 @@ void LayerNormPlan::run(const Operands& operands, void* output, Part part) const
 }
 
 namespace {
+
+// Whether it broadcasts along leading dimensions alone, as embeddings of positions do.
+bool repeatsTo(at::IntArrayRef part, at::IntArrayRef whole) {
+  if (part.empty() || part.size() > whole.size()) return false;
+  while (part.size() > 1 && part.front() == 1) part = part.slice(1);
+  return whole.slice(whole.size() - part.size()) == part;
+}
 
 class LayerNormArguments {
  public:
@@ -36,15 +47,19 @@ class LayerNormArguments {
 
   at::IntArrayRef sizes() const { return input_.tensor.sizes(); }
   LayerNormPlan::Operands operands(double epsilon) const {
-    return {input_, residual_ ? RowPointer(*residual_) : RowPointer(), weight_.data(), bias_.data(),
-            static_cast<float>(epsilon)};
+    return {input_,
+            residual_ ? RowPointer(*residual_) : RowPointer(),
+            weight_.data(),
+            bias_.data(),
+            static_cast<float>(epsilon),
+            residual_ ? residual_->count : INT64_MAX};
   }
 
  private:
   static constexpr const char* kOp = "layer_norm";
 
   static std::optional<FloatRows> addsInKernel(const at::Tensor& x, const OptionalTensor& residual) {
-    if (!residual || !isCpuTensorOf(*residual, at::kFloat) || residual->sizes() != x.sizes())
+    if (!residual || !isCpuTensorOf(*residual, at::kFloat) || !repeatsTo(residual->sizes(), x.sizes()))
       return std::nullopt;
     return FloatRows(kOp, "residual", *residual);
   }

@@ -13,7 +13,8 @@ class LayerNormPlan : public RowPlan {
     const float* weight;  // likewise
     const float* bias;    // likewise
     float epsilon;
-    QuantizedRows quantized = {};  // an optional second output, made by `transform`
+    int64_t residualRows = INT64_MAX;  // after which they repeat
+    QuantizedRows quantized = {};      // an optional second output, made by `transform`
     kernels::RowTransform transform = {};
   };
 

@@ -135,8 +135,9 @@ def test_layer_norm_matches_float64(leading, features, layout, add, affine, rota
     torch.testing.assert_close(fused, (y, *ops.quantize_rows(y, *settings)), atol=0, rtol=0)
 
 
-def test_layer_norm_broadcasts_its_residual():
-    x, residual = torch.randn(1, 4, 9), torch.randn(3, 1, 9)
+@pytest.mark.parametrize("shape", [(2, 3, 1, 9), (3, 1, 9), (1, 4, 9), (4, 9), (9,), (1,), (1, 1, 4, 9)])
+def test_layer_norm_broadcasts_its_residual(shape):
+    x, residual = torch.randn(3, 4, 9), torch.randn(shape)
     assert_near(ops.layer_norm(x, residual, None, None, 1e-5), F.layer_norm(x + residual, [9]))
 
 
