@@ -117,10 +117,32 @@ def _attention(
     is_causal: Any,
     scale: Any,
     allow_int8: bool,
+    as_written: bool,
+    **packing: Any,
 ) -> Value:
     if allow_int8:
         t.note("attention runs in float at every length")
+    if as_written:
+        scores = t.aten.mul(t.aten.matmul(query, t.aten.transpose(key, -1, -2)), scale)
+        return t.aten.matmul(t.aten.softmax(t.aten.add(scores, mask), -1), value)
     return t.aten.scaled_dot_product_attention(query, key, value, mask, 0.0, is_causal, scale=scale)
+
+
+@rule("expands_to")
+def _expands_to(t: Target, op: str, x: Value, shape: Any) -> Value:
+    """It only decides whether to look for padding."""
+    return t.value(False)
+
+
+@rule("find_tokens")
+def _find_tokens(t: Target, op: str, **readers: Any) -> Value:
+    t.note("padded tokens are computed too")
+    return t.value(None)
+
+
+@rule("pack_tokens", "unpack_tokens")
+def _all_tokens(t: Target, op: str, x: Value, **packing: Any) -> Value:
+    return t.value(x)
 
 
 @rule("refuse_gradients")

@@ -1,41 +1,35 @@
-#include "ops/dynamic/attention.h"
-
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <torch/library.h>
 
 #include <cmath>
-#include <tuple>
-#include <utility>
 
-#include "ops/runtime/active_isa.h"
+#include "ops/dynamic/attention_plan.h"
 #include "ops/runtime/float_rows.h"
-#include "ops/runtime/scratch.h"
 
 namespace jitquant::ops {
 namespace {
 
-bool kernelApplies(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                   const OptionalTensor& mask) {
-  const int64_t rank = query.dim();
-  if (rank < 2 || rank > 4) return false;
-  for (const at::Tensor* operand : {&query, &key, &value}) {
-    if (!isCpuTensorOf(*operand, at::kFloat) || operand->dim() != rank || operand->numel() == 0 ||
-        operand->sizes().slice(0, rank - 2) != query.sizes().slice(0, rank - 2))
-      return false;
-  }
-  if (key.size(-1) != query.size(-1) || key.size(-2) != value.size(-2)) return false;
-  if (!mask) return true;
-  at::DimVector scores(query.sizes());
-  scores.back() = key.size(-2);
-  return (isCpuTensorOf(*mask, at::kFloat) || isCpuTensorOf(*mask, at::kBool)) && mask->dim() >= 2 &&
-         at::is_expandable_to(mask->sizes(), scores);
+// The batch, the heads and the tokens of an operand, as they are before it is packed. Empty if the kernel
+// cannot read it.
+at::DimVector paddedRows(const at::Tensor& x, const KeptTokens* kept) {
+  if (!isCpuTensorOf(x, at::kFloat) || x.dim() < 2 || x.dim() > 4 || x.numel() == 0) return {};
+  if (kept == nullptr) return at::DimVector(x.sizes().slice(0, x.dim() - 1));
+  if (x.dim() != 4 || x.size(0) != 1 || x.size(2) != kept->count) return {};
+  return {kept->batch(), x.size(1), kept->length};
 }
 
-// The kernel then decides for each query.
-bool int8Pays(int64_t queries, int64_t keys, int64_t features) {
-  return std::min(queries, keys) >= kernels::kFewestInt8Tokens && std::max(queries, keys) <= INT32_MAX &&
-         features <= kernels::kMostInt8Features;
+bool kernelApplies(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                   const OptionalTensor& mask, const KeptTokens* queryTokens, const KeptTokens* keyTokens) {
+  at::DimVector scores = paddedRows(query, queryTokens);
+  const at::DimVector keys = paddedRows(key, keyTokens);
+  if (scores.empty() || scores.size() != keys.size() || keys != paddedRows(value, keyTokens) ||
+      !std::equal(scores.begin(), scores.end() - 1, keys.begin()) || key.size(-1) != query.size(-1))
+    return false;
+  if (!mask) return true;
+  scores.push_back(keys.back());
+  return (isCpuTensorOf(*mask, at::kFloat) || isCpuTensorOf(*mask, at::kBool)) && mask->dim() >= 2 &&
+         at::is_expandable_to(mask->sizes(), scores);
 }
 
 // aten's fused kernel lays its output out like the query. Its general path gives a contiguous one.
@@ -71,87 +65,48 @@ class HeadsArgument {
 };
 
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                     const OptionalTensor& mask, bool causal, std::optional<double> scale, bool allowInt8) {
-  if (!kernelApplies(query, key, value, mask))
-    return at::scaled_dot_product_attention(query, key, value, mask, 0, causal, scale);
+                     const OptionalTensor& mask, bool causal, std::optional<double> scale, bool allowInt8,
+                     bool asWritten, const OptionalTensor& keptFlags, bool isQueryPacked) {
+  TORCH_CHECK_VALUE(
+      !asWritten || (mask && mask->is_floating_point() && scale && !causal),
+      "jitquant::attention: as_written needs a scale and a mask that is added, and no is_causal");
+  TORCH_CHECK_VALUE(!keptFlags || (mask && !causal),
+                    "jitquant::attention: kept needs a mask, and no is_causal");
+  std::optional<KeptTokens> kept;
+  const KeptTokens* keyTokens = keptFlags ? &kept.emplace("attention", *keptFlags) : nullptr;
+  const KeptTokens* queryTokens = isQueryPacked ? keyTokens : nullptr;
+  if (!kernelApplies(query, key, value, mask, queryTokens, keyTokens)) {
+    constexpr TokenDims kDims{-4, -2};
+    const at::Tensor q = queryTokens != nullptr ? unpackTokens(query, *queryTokens, kDims) : query;
+    const at::Tensor k = kept ? unpackTokens(key, *kept, kDims) : key,
+                     v = kept ? unpackTokens(value, *kept, kDims) : value;
+    const at::Tensor result = asWritten && mask && scale
+                                  ? q.matmul(k.mT()).mul(*scale).add(*mask).softmax(-1).matmul(v)
+                                  : at::scaled_dot_product_attention(q, k, v, mask, 0, causal, scale);
+    return queryTokens != nullptr ? packTokens(result, *queryTokens, kDims) : result;
+  }
 
-  const int64_t keys = key.size(-2), keyFeatures = key.size(-1);
-  const AttentionPlan plan(outputLikeAten(query, key, value, mask), keys, keyFeatures, causal, allowInt8);
+  const int64_t keys = kept ? kept->length : key.size(-2), keyFeatures = key.size(-1);
   const HeadsArgument q(query, keyFeatures), k(key, keyFeatures), v(value, value.size(-1));
   const auto factor = static_cast<float>(scale.value_or(1 / std::sqrt(static_cast<double>(keyFeatures))));
-  AttentionPlan::Operands operands{q.heads(), k.heads(), v.heads(), {}, {}, factor};
-  if (!mask) return execute(plan, operands);
-  const HeadsArgument masks(*mask, keys);
-  (mask->scalar_type() == at::kFloat ? operands.addedMask : operands.keepMask) = masks.heads();
-  return execute(plan, operands);
+  AttentionPlan::Operands operands{q.heads(), k.heads(), v.heads(), {}, {}, factor, asWritten};
+  std::optional<HeadsArgument> masks;
+  if (mask) {
+    (mask->scalar_type() == at::kFloat ? operands.addedMask : operands.keepMask) =
+        masks.emplace(*mask, keys).heads();
+  }
+  const TensorSpec output = outputLikeAten(query, key, value, mask);
+  return kept ? execute(PackedAttentionPlan(output, *kept, isQueryPacked, keyFeatures, allowInt8), operands)
+              : execute(AttentionPlan(output, keys, keyFeatures, causal, allowInt8), operands);
 }
 
 }  // namespace
 
-AttentionPlan::AttentionPlan(const TensorSpec& output, int64_t keys, int64_t keyFeatures, bool causal,
-                             bool allowInt8)
-    : Plan(output),
-      batches_(output_.sizes.size() == 4 ? output_.sizes[0] : 1),
-      heads_(output_.sizes.size() > 2 ? output_.sizes.end()[-3] : 1),
-      queries_(output_.sizes.end()[-2]),
-      keys_(keys),
-      keyFeatures_(keyFeatures),
-      causal_(causal),
-      int8_(allowInt8 && int8Pays(queries_, keys, keyFeatures)) {
-  const int64_t blockWork =
-      std::min(queries_, kernels::kQueryBlock) * keys * (keyFeatures + output_.sizes.back());
-  work_ = Work::ofRows(batches_ * heads_ * kernels::divideUp(queries_, kernels::kQueryBlock),
-                       blockWork * kElementCost);
-}
-
-void AttentionPlan::run(const Operands& operands, void* output, Part part) const {
-  const auto& [q, k, v, added, keep, scale] = operands;
-  const Heads out(output, output_.sizes, output_.strides);
-  const kernels::Isa isa = activeIsa();
-  const auto scratchFloats = int8_ ? JITQUANT_DISPATCH(isa, kernels::attentionInt8ScratchFloats)
-                                   : JITQUANT_DISPATCH(isa, kernels::attentionScratchFloats);
-  const int64_t blocks = kernels::divideUp(queries_, kernels::kQueryBlock);
-  const auto [begin, end] = part.rows;
-  const Scratch<kernels::Sight> sights(int8_ ? queries_ : 0);
-  kernels::MaskSurvey survey{{}, sights.data()};
-  std::tuple<const float*, const uint8_t*, int64_t, int64_t> surveyed{};
-  for (int64_t index = begin / blocks; index * blocks < end; ++index) {
-    const int64_t b = index / heads_, h = index % heads_;
-    const int64_t next = std::min(index + 1, batches_ * heads_ - 1);
-    const auto upcoming = [&](const Heads& x) {
-      return x.rows<const float>(next / heads_, next % heads_).data;
-    };
-    const kernels::AttentionHead head{.query = q.rows<const float>(b, h),
-                                      .key = k.rows<const float>(b, h),
-                                      .value = v.rows<const float>(b, h),
-                                      .output = out.rows<float>(b, h),
-                                      .addedMask = added.rows<const float>(b, h),
-                                      .keepMask = keep.rows<const uint8_t>(b, h),
-                                      .queries = queries_,
-                                      .keys = keys_,
-                                      .keyFeatures = keyFeatures_,
-                                      .valueFeatures = output_.sizes.back(),
-                                      .scale = scale,
-                                      .causal = causal_,
-                                      .upcoming = {upcoming(q), upcoming(k), upcoming(v)}};
-    const Scratch<float> scratch(scratchFloats(head));
-    const int64_t first = std::max<int64_t>(begin - index * blocks, 0) * kernels::kQueryBlock;
-    const int64_t last = std::min((end - index * blocks) * kernels::kQueryBlock, queries_);
-    if (!int8_) {
-      JITQUANT_DISPATCH(isa, kernels::attend)(head, first, last, scratch.data());
-      continue;
-    }
-    const std::tuple masks(head.addedMask.data, head.keepMask.data, first, last);
-    if (std::exchange(surveyed, masks) != masks)
-      JITQUANT_DISPATCH(isa, kernels::surveyMasks)(head, first, last, survey);
-    JITQUANT_DISPATCH(isa, kernels::attendInt8)(head, survey, first, last, scratch.data());
-  }
-}
-
 TORCH_LIBRARY_FRAGMENT(jitquant, m) {
   m.def(
       "attention(Tensor query, Tensor key, Tensor value, Tensor? mask=None, bool is_causal=False, "
-      "float? scale=None, bool allow_int8=False) -> Tensor",
+      "float? scale=None, bool allow_int8=False, bool as_written=False, Tensor? kept=None, "
+      "bool is_query_packed=True) -> Tensor",
       attention);
 }
 

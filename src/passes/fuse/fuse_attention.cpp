@@ -13,8 +13,6 @@
 namespace jitquant::passes {
 namespace {
 
-// A softmax over nothing but -inf gives NaN, where the fused op gives zeros. The mask may also have more
-// leading dimensions than the query.
 constexpr const char* kAttentionSource = R"(
 def no_bias():
     return torch.zeros([1, 1], dtype=6)
@@ -24,16 +22,6 @@ def added(bias, mask):
 
 def first_added(mask):
     return torch.atleast_2d(mask.float())
-
-def widened(query, bias):
-    return torch.broadcast_tensors([query, bias[..., :1]])[0] if bias.size(-1) > 0 else query
-
-def with_nan_where_blind(output, bias):
-    if bias.numel() > 0:
-        peaks = bias.amax([-1], True)
-        if not float(peaks.min()) > float("-inf"):
-            output = output.masked_fill(peaks == float("-inf"), float("nan"))
-    return output
 
 def is_plain(q, k, v, dim: int, mask_rank: int):
     has_rows = q.dim() > 1 and k.dim() > 1 and v.dim() > 1
@@ -126,15 +114,21 @@ class AttentionFuser {
                 {attention.query, attention.transposedKey, attention.value, attention.dim, maskRank});
   }
 
+  Value* insertKey(Value* transposedKey) {
+    const Node* source = transposedKey->node();
+    const bool swapsLastTwo =
+        isTranspose(source, -2, -1) || (facts_[transposedKey].rank == 4 && isTranspose(source, 2, 3));
+    return swapsLastTwo ? source->input(0) : insertAten(graph_, aten::transpose, {transposedKey, -1, -2});
+  }
+
   Value* insertFused(const WrittenAttention& attention) {
     Value* bias = insertBias(graph_, attention.masks);
-    Value* query = bias != nullptr ? call(graph_, "widened", {attention.query, bias}) : attention.query;
-    Value* key = insertAten(graph_, aten::transpose, {attention.transposedKey, -1, -2});
-    Arguments arguments{
-        {"query", query}, {"key", key}, {"value", attention.value}, {"scale", attention.scale}};
-    if (bias != nullptr) arguments.add({{"mask", bias}});
+    Arguments arguments{{"query", attention.query},
+                        {"key", insertKey(attention.transposedKey)},
+                        {"value", attention.value},
+                        {"scale", attention.scale}};
+    if (bias != nullptr) arguments.add({{"mask", bias}, {"as_written", true}});
     Value* result = insertAttention(arguments, sourceOf(attention.operands()));
-    if (bias != nullptr) result = call(graph_, "with_nan_where_blind", {result, bias});
     return hidden_.contains(attention.nodes.back()->output())
                ? result
                : insertAten(graph_, aten::contiguous, {result});

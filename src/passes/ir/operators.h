@@ -92,6 +92,12 @@ JITQUANT_OPERATOR(merge_heads);
 JITQUANT_OPERATOR(layer_norm);
 JITQUANT_OPERATOR(layer_norm_quantize);
 
+// Padding
+JITQUANT_OPERATOR(expands_to);
+JITQUANT_OPERATOR(find_tokens);
+JITQUANT_OPERATOR(pack_tokens);
+JITQUANT_OPERATOR(unpack_tokens);
+
 // Layouts
 JITQUANT_OPERATOR(dim_order);
 JITQUANT_OPERATOR(significant_order);

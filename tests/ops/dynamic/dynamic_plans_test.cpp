@@ -1,5 +1,5 @@
 // The plans with float results, run by parts into the caller's memory.
-#include "ops/dynamic/attention.h"
+#include "ops/dynamic/attention_plan.h"
 #include "ops/dynamic/embedding.h"
 #include "ops/dynamic/layer_norm.h"
 #include "ops/dynamic/linear_fp16.h"
@@ -62,6 +62,16 @@ TEST_F(DynamicPlans, Attention) {
                                   {heads, heads, heads, {}, {}, 0.25F}),
                        callOperator("attention", {x, x, x}, {{"allow_int8", int8}})));
   }
+}
+
+TEST_F(DynamicPlans, PackedAttention) {
+  const at::Tensor kept = at::arange(60).lt(at::tensor(ints({3, 60, 30})).unsqueeze(1));
+  const at::Tensor x = at::randn({1, 2, 93, 16}), mask = kept.view({3, 1, 1, 60});
+  const Heads heads(x.const_data_ptr(), x.sizes(), x.strides()),
+      keep(mask.const_data_ptr(), mask.sizes(), mask.strides());
+  EXPECT_TRUE(isSame(runByParts(PackedAttentionPlan(TensorSpec::of(x), {"attention", kept}, true, 16, true),
+                                {heads, heads, heads, {}, keep, 0.25F}),
+                     callOperator("attention", {x, x, x, mask}, {{"allow_int8", true}, {"kept", kept}})));
 }
 
 TEST_F(DynamicPlans, Embeddings) {

@@ -109,3 +109,12 @@ def test_int8_keeps_many_small_weights_beside_a_large_one(keys, causal):
 def test_a_mask_of_the_wrong_shape_raises():
     with pytest.raises(RuntimeError):
         ops.attention(*torch.randn(3, 1, 2, 5, 8), torch.zeros(5, 4))
+
+
+@pytest.mark.parametrize("leading", [(2, 3), (4, 2, 3)])
+def test_as_written_gives_nan_for_a_blind_query_and_lets_the_mask_widen_it(leading):
+    (query, key, value), mask = torch.randn(3, 2, 3, 5, 8), torch.randn(*leading, 5, 5)
+    mask[..., 1, 2, :], mask[..., 0, 0, :4] = -torch.inf, -torch.inf
+    expected = (query @ key.mT * 0.3 + mask).softmax(-1) @ value
+    actual = ops.attention(query, key, value, mask, scale=0.3, as_written=True)
+    torch.testing.assert_close(actual, expected, equal_nan=True)
