@@ -75,6 +75,7 @@ void streamline(const GraphPtr& graph) {
   recognizeGelu(graph);
   removeIdleOps(graph);
   relaxLayouts(graph);
+  expandAfterLookups(graph);
   skipUnreadRows(graph);
 }
 

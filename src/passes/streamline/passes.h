@@ -21,6 +21,9 @@ void recognizeGelu(const GraphPtr& graph);
 // Where nobody can see a tensor's strides, drops `contiguous` and lets `view` copy if it must.
 void relaxLayouts(const GraphPtr& graph);
 
+// Looks up indices once where they are expanded, as a batch's default token types are.
+void expandAfterLookups(const GraphPtr& graph);
+
 // Runs the row-wise ops before a select or slice on only the rows that it can read.
 void skipUnreadRows(const GraphPtr& graph);
 

@@ -63,6 +63,13 @@ TEST(RelaxLayouts, KeepsACopyThatCanBeSeen) {
   EXPECT_EQ(ops(after(relaxLayouts, copy + "  return y")), "linear transpose contiguous view");
 }
 
+TEST(ExpandAfterLookups, LooksUpOnceUnlessStridesShow) {
+  const std::string lookup = "y = torch.embedding(self.table, torch.arange(5).expand(x.size(0), 5))\n";
+  EXPECT_EQ(ops(after(expandAfterLookups, lookup + "return torch.linear(x + y, self.a)")),
+            "size embedding expand add linear");
+  EXPECT_EQ(ops(after(expandAfterLookups, lookup + "return y")), "size expand embedding");
+}
+
 TEST(SkipUnreadRows, CutsInputsUnlessStridesShow) {
   const std::string block = "  y = torch.linear(x, self.a).relu() + x\n";
   for (const char* reader : {"y.select(1, 0)", "y.select(1, -2)", "y.select(0, 1)",
