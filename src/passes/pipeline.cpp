@@ -8,6 +8,7 @@
 #include "passes/layers/list_layers.h"
 #include "passes/layers/separate_layers.h"
 #include "passes/observe/passes.h"
+#include "passes/padding/passes.h"
 #include "passes/quantize/passes.h"
 #include "passes/streamline/passes.h"
 #include "passes/training/passes.h"
@@ -92,6 +93,7 @@ Module frozenForm(const Module& module, const std::vector<std::string>& preserve
 void lowerGraph(const GraphPtr& graph, bool isTrained, bool debug) {
   // Training did not round the operands of attention.
   if (!debug) fuseAttention(graph, /*allowsInt8=*/!isTrained);
+  skipPadding(graph);
   Selection selection = selectOperators(graph, isTrained);
   restoreLayouts(graph, selection);
   lowerPointwiseConvs(graph, selection);

@@ -15,7 +15,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning"),
 ]
 # Each takes seconds. JITQUANT_ALL_EXPORTS=1 runs the long form.
-QUICK = ["attending", "bag_mean", "bag_float", "asymmetric", "op_prelu_one_slope", "branching"]
+QUICK = ["attending", "bag_mean", "bag_float", "asymmetric", "op_prelu_one_slope", "branching", "padded"]
 NAMES = MODELS if os.environ.get("JITQUANT_ALL_EXPORTS") else QUICK
 
 

@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import jitquant
 from agreement import AUTO, DYNAMIC, STATIC, Parts, batch_norm, compiled, conv, quantized
+from encoders import Encoder, added, first, fused, sentences
 
 FOLDER = Path(__file__).parent
 VERSION = 2
@@ -46,6 +47,15 @@ class Elementwise(Parts):
         y = self.mix(y * torch.sigmoid(self.squeeze(y.mean([2, 3], keepdim=True))))
         y = torch.cat([self.norm(y).relu(), F.pad(F.hardswish(y), [1, 1, 1, 1])[:, :, 1:-1, 1:-1]], 1)
         return self.head(F.interpolate(self.groups(self.wide(y)), scale_factor=2.0, mode="bilinear"))
+
+
+class Padded(Parts):
+    def forward(self, ids):
+        return self.encoder(ids, ids != 0)
+
+
+def padded():
+    return Padded(encoder=Encoder(first, added, fused)), torch.mul(*sentences())
 
 
 def elementwise():
@@ -116,6 +126,7 @@ FAMILIES = {
     "by_sample": (convolutional, None),
     "dynamic": (transformer, {"": DYNAMIC}),
     "fp16": (transformer, {"": jitquant.float16_static_qconfig}),
+    "padded": (padded, {"": DYNAMIC}),
     "recurrent": (recurrent, {"": DYNAMIC, "gru": FP16}),
     "tables": (tables, {"": DYNAMIC, "bag": jitquant.QConfig(embedding_bits=4)}),
 }

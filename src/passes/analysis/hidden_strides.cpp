@@ -11,7 +11,7 @@ namespace {
 
 // Its result is laid out in the same way whatever the strides of its inputs.
 bool ignoresStrides(Node* node) {
-  if (node->kind() == prim::dtype) return true;
+  if (node->kind() == prim::dtype || node->kind() == aten::sum) return true;
   const OpRecord* record = findRecord(node);
   if (record == nullptr) return false;
   if (node->kind() == aten::contiguous) return numberArgument(node, "memory_format") == 0.0;

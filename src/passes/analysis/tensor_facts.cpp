@@ -131,6 +131,9 @@ bool Facts::givesFloat32(Node* node) const {
     return functional != node->kind() && isElementwise(functional) && isFloat32At(node->input(0), node);
   }
   if (record->role == Role::Layer) return hasFloat32Weight(node);
+  if (record->role == Role::Join)
+    return std::ranges::all_of(node->input(0)->node()->inputs(),
+                               [&](const Value* part) { return isFloat32At(part, node); });
   if (!isFloat32At(node->input(0), node)) return false;
   if (record->layout != Layout::Elementwise) return conditions::keepsDtype(node);
   // A number does not widen a tensor that has dimensions.

@@ -15,7 +15,11 @@ bool comesFromOperator(const Value* value) {
   return traits.permutes ? comesFromOperator(value->node()->input(0)) : traits.givesFloat32;
 }
 
-bool goesToOperator(const Use& use) { return traitsOf(use.user).demandsFloat32 && isArgument(use, "x"); }
+bool goesToOperator(const Use& use) {
+  if (use.user->kind() == jq::pack_tokens)
+    return std::ranges::any_of(use.user->output()->uses(), goesToOperator);
+  return traitsOf(use.user).demandsFloat32 && isArgument(use, "x");
+}
 
 bool isFusableSum(Node* node) { return isPlainSum(node) && !staysFloat(node); }
 

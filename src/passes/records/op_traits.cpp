@@ -36,7 +36,7 @@ std::unordered_map<Symbol, OpTraits> traitsByOp() {
   mark(&OpTraits::isFastPath, {aten::_native_multi_head_attention, aten::_nested_tensor_from_mask,
                                aten::_transformer_encoder_layer_fwd});
   mark(&OpTraits::passesStridesOn,
-       {aten::cat, aten::scaled_dot_product_attention, prim::ListConstruct, prim::ListUnpack});
+       {aten::cat, aten::scaled_dot_product_attention, jq::attention, prim::ListConstruct, prim::ListUnpack});
   mark(&OpTraits::permutes, {aten::permute, aten::transpose});
 
   const auto aliases = [&](size_t input, std::initializer_list<const char*> names) {
