@@ -1,7 +1,6 @@
 #include "passes/padding/premises.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "passes/ir/annotations.h"
 #include "passes/records/op_table.h"

@@ -16,12 +16,13 @@ bool readsOnlyKind(const Use& use) {
          op == aten::is_floating_point || (isConversion(use.user) && use.offset > 0);
 }
 
-// Casts and expansions keep every zero.
-Value* sourceOfZeros(Value* weights) {
+// Casts and expansions keep every zero, and need not be copied. Before the region, a source may have changed
+// since it was cast.
+Value* sourceOfZeros(Value* weights, const Premises& premises) {
   const auto keepsZeros = [](const Node* node) {
     return isConversion(node) || node->kind() == aten::expand || node->kind() == aten::expand_as;
   };
-  while (keepsZeros(weights->node())) weights = weights->node()->input(0);
+  while (!premises.isFromBefore(weights) && keepsZeros(weights->node())) weights = weights->node()->input(0);
   return weights;
 }
 
@@ -189,11 +190,11 @@ class RegionGrower {
   }
 
   bool takeAttention(Node* node, const std::vector<Use>& uses) {
-    Value* mask = premises_.resolve(argument(node, "mask"));
+    Value* mask = argument(node, "mask");
     const auto isOperand = [&](const Use& use) {
       return !isArgument(use, "mask") && isHeads(*shapeOf(usedValue(use)));
     };
-    if (!isTensor(mask) || !isOmitted(node, "kept") || !premises_.canHoist(mask) ||
+    if (premises_.resolve(mask)->mustBeNone() || !isOmitted(node, "kept") || !premises_.canHoist(mask) ||
         premises_.fixedValueOf(argument(node, "is_causal")) != 0 || !std::ranges::all_of(uses, isOperand))
       return false;
     const TokenShape *query = shapeOf(argument(node, "query")), *key = shapeOf(argument(node, "key")),
@@ -249,7 +250,7 @@ class RegionGrower {
              next.user->kind() == aten::layer_norm;
     };
     if (!isPointwise(node) || std::ranges::any_of(node->output()->uses(), goesOn)) return std::nullopt;
-    if (node->kind() == aten::mul) return {{sourceOfZeros(node->input(1 - use.offset)), shape}};
+    if (node->kind() == aten::mul) return {{sourceOfZeros(node->input(1 - use.offset), premises_), shape}};
     if (node->kind() == aten::masked_fill && use.offset == 0) return {{node->input(1), shape, true}};
     if (node->kind() == aten::where && use.offset > 0) return {{node->input(0), shape, use.offset == 2}};
     return std::nullopt;

@@ -33,9 +33,18 @@ class SearchBuilder {
     require(size.factor != 0 ? actual : call(aten::__not__, {actual}));
   }
 
-  // Gives the hoisted tensor.
+  // These two give the hoisted tensor.
+  Value* requireTensor(Value* optional) {
+    Value* x = hoisted(optional);
+    if (isTensor(x)) return x;
+    require(call(aten::__isnot__, {x, constant(IValue())}));
+    return once(prim::unchecked_cast, {x},
+                [&] { return graph_.insertUncheckedCast(x, c10::TensorType::get())->node(); })
+        ->output();
+  }
+
   Value* requireExpands(Value* tensor, const TokenShape& shape) {
-    Value *x = hoisted(tensor), *sizes = sizesOf(shape);
+    Value *x = requireTensor(tensor), *sizes = sizesOf(shape);
     require(once(jq::expands_to, {x, sizes}, [&] {
               return insertCall(graph_, jq::expands_to, {{"x", x}, {"shape", sizes}});
             })->output());
@@ -151,15 +160,16 @@ Value* insertTokenSearch(TokenRegion& region) {
     if (operand != input || entry.shape != premises.inputShape())
       builder.requireExpands(operand, entry.shape);
   }
-  const auto maskOf = [&](Node* attention) { return premises.resolve(argument(attention, "mask")); };
+
   const auto masks = c10::fmap(region.attentions, [&](Node* attention) {
     const Size heads = premises.packedShape(attention->output())->at(1);
-    return builder.requireExpands(maskOf(attention), {kBatchSize, heads, kTokenCount, kTokenCount});
+    return builder.requireExpands(argument(attention, "mask"), {kBatchSize, heads, kTokenCount, kTokenCount});
   });
   const auto weights =
       c10::fmap(region.weights, [&](const auto& each) { return insertWeights(builder, each); });
-  const auto outerMasks =
-      c10::fmap(region.outerAttentions, [&](Node* attention) { return builder.hoisted(maskOf(attention)); });
+  const auto outerMasks = c10::fmap(region.outerAttentions, [&](Node* attention) {
+    return builder.requireTensor(argument(attention, "mask"));
+  });
   Node* search = insertCall(graph, jq::find_tokens,
                             {{"batch", builder.number(kBatchSize)},
                              {"length", builder.number(kTokenCount)},

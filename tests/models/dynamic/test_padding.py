@@ -4,6 +4,7 @@ import functools
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 import jitquant
@@ -227,18 +228,21 @@ def test_a_trained_model():
     assert_same_behaviour(prepared, converted, *sentences(), min_db=30)
 
 
-def test_a_scripted_model_whose_mask_is_optional():
+@pytest.mark.parametrize("branches", [False, True])
+def test_a_scripted_model_whose_mask_is_optional(branches):
     class Either(Parts):
         def forward(self, x, keep: torch.Tensor | None):
             y = self.layer(x).unflatten(-1, [2, 16]).transpose(1, 2)
-            if keep is None:
-                y = nn.functional.scaled_dot_product_attention(y, y, y)
+            if not self.branches:
+                y = F.scaled_dot_product_attention(y, y, y, keep)
+            elif keep is None:
+                y = F.scaled_dot_product_attention(y, y, y)
             else:
-                y = nn.functional.scaled_dot_product_attention(y, y, y, keep[:, None, None])
+                y = F.scaled_dot_product_attention(y, y, y, keep)
             return self.last(y.transpose(1, 2).flatten(2))[:, 0]
 
-    model = compiled(Either(layer=nn.Linear(WIDTH, WIDTH), last=nn.Linear(WIDTH, 8)))
-    converted, x, keep = in_fp16(model), torch.randn(3, 9, WIDTH), sentences()[1].bool()
+    model = compiled(Either(branches=branches, layer=nn.Linear(WIDTH, WIDTH), last=nn.Linear(WIDTH, 8)))
+    converted, x, keep = in_fp16(model), torch.randn(3, 9, WIDTH), sentences()[1].bool()[:, None, None]
     assert rows_of_layers(converted, x, keep) == [keep.sum()] * 2
     for mask in (keep, None):
         assert_same_behaviour(model, converted, x, mask, min_db=EXACT_DB)
@@ -248,7 +252,7 @@ def test_inputs_that_are_no_batch_of_tokens_run_as_in_float():
     class Loose(Parts):
         def forward(self, x, extra, keep, tokens: int):
             y = (self.layer(x) + extra).view(-1, tokens, 2, 16).transpose(1, 2)
-            y = nn.functional.scaled_dot_product_attention(y, y, y, keep[:, None, None])
+            y = F.scaled_dot_product_attention(y, y, y, keep[:, None, None])
             return self.head(y.transpose(1, 2).flatten(2)[:, 0])
 
     model = compiled(Loose(layer=nn.Linear(WIDTH, WIDTH), head=nn.Linear(WIDTH, 8)))
@@ -277,6 +281,18 @@ def test_a_mask_that_is_written_to_between_layers_is_read_when_float_reads_it():
             return self.head(x[:, 0])
 
     model = compiled(Rewriting(first, fused, fused))
+    assert_agrees_on_any_mask(model, in_fp16(model), ["right"])
+
+
+def test_weights_are_those_of_the_time_when_they_were_cast():
+    class Casting(Encoder):
+        def forward(self, ids, mask):
+            source = torch.ones_like(mask)[..., None]
+            weights = source.float()
+            source.mul_(mask[..., None])
+            return self.head((self.blocks[0](self.words(ids), mask) * weights).sum(1))
+
+    model = compiled(Casting(first, fused))
     assert_agrees_on_any_mask(model, in_fp16(model), ["right"])
 
 
