@@ -62,10 +62,16 @@ void multiply(StridedRows<const float> a, int64_t rows, StridedRows<const float>
   }
 }
 
+// Few values stay in the cache wherever they lie.
+bool readsValuesInPlace(const AttentionHead& head) {
+  constexpr int64_t kMostKeys = 40;
+  return head.keys <= kMostKeys && head.valueFeatures % kLanes == 0;
+}
+
 void pack(const AttentionHead& head, int64_t keys, float* scratch) {
   const Layout layout(head);
   packKeys(head, keys, scratch);
-  packValues(head, keys, {scratch + layout.values, layout.valueStride});
+  if (!readsValuesInPlace(head)) packValues(head, keys, {scratch + layout.values, layout.valueStride});
 }
 
 // Turns up to kLanes rows of scores into weights, and gives the factors that normalize them.
@@ -98,11 +104,14 @@ void attendBlock(const AttentionHead& head, StridedRows<const float> queries, co
     store(normalizers + r,
           weighScores(head, indices + r, stepCount(rows - r, kLanes), keys, {scores[r], scores.stride}));
 
+  const StridedRows<const float> values =
+      readsValuesInPlace(head) ? head.value
+                               : StridedRows<const float>{scratch + layout.values, layout.valueStride};
   for (int64_t feature = 0; feature < head.valueFeatures; feature += kWidth) {
     const int64_t columns = atMost(head.valueFeatures - feature, kWidth);
     alignas(64) float mixed[kQueryBlock * kWidth];
-    multiply({scores.data, scores.stride}, rows, {scratch + layout.values + feature, layout.valueStride},
-             keys, columns, {mixed, kWidth});
+    multiply({scores.data, scores.stride}, rows, {values.data + feature, values.stride}, keys, columns,
+             {mixed, kWidth});
     for (int64_t r = 0; r < rows; ++r) {
       float* target = head.output[indices[r]] + feature;
       forEachVector(columns, [&](int64_t i, int count) {

@@ -286,7 +286,7 @@ int32_t* attendInBlocks(const AttentionHead& head, const MaskSurvey& survey, int
   const uint8_t* starts[kQueryBlock];
   for (int r = 0; r < kQueryBlock; ++r) starts[r] = space.levels[r];
 
-  for (int64_t query = queryBegin; query < queryEnd;) {
+  for (int64_t query = queryBegin, summedKeys = 0; query < queryEnd;) {
     Block block;
     query = gatherQueries(survey, query, queryEnd, block);
     if (block.rows == 0) break;
@@ -296,7 +296,9 @@ int32_t* attendInBlocks(const AttentionHead& head, const MaskSurvey& survey, int
         keyMatrix, 0, block.keys, ScoreStore{space.scores, space.keyScales});
     for (int row = 0; row < block.rows; row += kLanes)
       weighRows(head, survey, space, greatestScale, block, row);
-    if constexpr (tile::GeneralTile::kActivationOffset != 0) sumValues(head, block.keys, space);
+    if (tile::GeneralTile::kActivationOffset != 0 && block.keys != summedKeys)
+      sumValues(head, block.keys, space);
+    summedKeys = block.keys;
     const uint32_t int8Rows = ((1U << block.rows) - 1) & ~block.floatRows;
     mixValues(head, space, valueMatrix, block, int8Rows, /*addsLowerBytes=*/false);
     mixValues(head, space, valueMatrix, block, block.wideRows, /*addsLowerBytes=*/true);

@@ -73,34 +73,38 @@ JITQUANT_INLINE F32 evenTokens(StridedRows<const float> tokens, int64_t first, i
 PackedMatrix packKeys(const AttentionHead& head, const int32_t* sample, int64_t keys,
                       const Workspace& space) {
   measureFeatures(head.key, sample, space.keyFeatures);
+  // Copies, which a store cannot change.
   const int64_t depth = space.keyDepth, features = head.keyFeatures;
+  const StridedRows<float> evened = space.evened;
+  int8_t* const packed = space.keys;
   for (int64_t first = 0; first < keys; first += kLanes) {
     const int count = stepCount(keys - first, kLanes);
     float inverses[kLanes];
-    store(inverses, evenTokens(head.key, first, count, space.keyFeatures, space.keyScales, space.evened));
+    store(inverses, evenTokens(head.key, first, count, space.keyFeatures, space.keyScales, evened));
     I32 sums{};
     for (int64_t k = 0; k < depth; k += kVectorBytes) {
       I32 quads[kLanes];
       for (int i = 0; i < kLanes; ++i) {
         const int row = atMost(i, count - 1);
-        quads[i] =
-            I32(toLevels(space.evened[row] + k, features - k, inverses[row], kTokenZeroPoint)) ^ kQuadSigns;
+        quads[i] = I32(toLevels(evened[row] + k, features - k, inverses[row], kTokenZeroPoint)) ^ kQuadSigns;
       }
       zip<1, kLanes, __builtin_ctz(kLanes)>(quads);
       for (int i = 0; i < kLanes && k + i * kDepthStep < depth; ++i) {
-        store(quadAt(space.keys, depth, first, k + i * kDepthStep), quads[i]);
+        store(quadAt(packed, depth, first, k + i * kDepthStep), quads[i]);
         sums = dot4(sums, splat(tile::kOnes), quads[i]);
       }
     }
     store(space.keySums + first, sums);
   }
-  return {{.sums = space.keySums}, space.keys, keys, depth};
+  return {{.sums = space.keySums}, packed, keys, depth};
 }
 
 // The last value is repeated to fill a step, where its weight is zero.
 PackedMatrix packValues(const AttentionHead& head, const int32_t* sample, int64_t keys,
                         const Workspace& space) {
   measureFeatures(head.value, sample, space.valueFeatures);
+  const int64_t depth = space.valueDepth, features = head.valueFeatures;
+  int8_t* const packed = space.values;
   for (int64_t first = 0; first < keys; first += kLanes) {
     const int count = stepCount(keys - first, kLanes);
     float inverses[kLanes];
@@ -114,19 +118,19 @@ PackedMatrix packValues(const AttentionHead& head, const int32_t* sample, int64_
         rows[i] = space.evened[row];
         factors[i] = splat(inverses[row]);
       }
-      for (int64_t feature = 0; feature < head.valueFeatures; feature += kLanes) {
+      for (int64_t feature = 0; feature < features; feature += kLanes) {
         U32 quads{};
         JITQUANT_UNROLL for (int i = 0; i < kDepthStep; ++i) {
           // Adding 1.5 * 2^23 rounds to an integer, whose low byte becomes that of the float.
           const F32 rounded = fma(load<F32>(rows[i] + feature), factors[i], splat(0x1.8p23F));
           quads |= (U32(rounded) & 0xff) << (8 * i);
         }
-        store(quadAt(space.values, space.valueDepth, feature, first + step), quads);
+        store(quadAt(packed, depth, feature, first + step), quads);
       }
     }
   }
-  std::memset(space.valueSums, 0, roundUp(head.valueFeatures, kLanes) * sizeof(int32_t));
-  return {{.sums = space.valueSums}, space.values, head.valueFeatures, space.valueDepth};
+  std::memset(space.valueSums, 0, roundUp(features, kLanes) * sizeof(int32_t));
+  return {{.sums = space.valueSums}, packed, features, depth};
 }
 
 void sumValues(const AttentionHead& head, int64_t keys, const Workspace& space) {
