@@ -12,8 +12,8 @@ namespace {
 
 constexpr int64_t kWidth = kFloatTileColumns;
 
-// The parts of the scratch memory, in floats. Keys and values are copied even where their layout would
-// do, as the rows of a merged projection fall on few cache sets.
+// The parts of the scratch memory, in floats. Keys, and all but a few values, are copied even where their
+// layout would do, as the rows of a merged projection fall on few cache sets.
 struct Layout {
   int64_t valueStride;
   int64_t values, scores, queries, end;  // offsets; the keys come first, as [panel][feature][kWidth]

@@ -95,7 +95,7 @@ JITQUANT_INLINE RowParams chooseParams(const Range& range, float greatestLevel) 
   const float low = minOfLanes(range.low), high = maxOfLanes(range.high);
   const float step = high * (1 / greatestLevel) - low * (1 / greatestLevel);
   const float scale = high == low ? 1.F : atLeast(step, 0x1p-126F);
-  if (sumOfLanes(range.poison) + step * 0.F != 0) return {__builtin_nanf(""), 0};
+  if (sumOfLanes(range.poison) != 0 || !__builtin_isfinite(step)) return {__builtin_nanf(""), 0};
   return {scale, static_cast<float>(roundToInt(splat(-low / scale))[0])};
 }
 

@@ -52,6 +52,11 @@ Premises::Premises(Node* first, int64_t features, Guess guess, const Facts& fact
   if (guess.tokensFirst) std::swap(inputShape_[0], inputShape_[1]);
 }
 
+const std::vector<Premises::Assumption>& Premises::finalAssumptions() {
+  areFinal_ = true;
+  return assumptions_;
+}
+
 const TokenShape* Premises::packedShape(const Value* value) const {
   const auto entry = packed_.find(value);
   return entry == packed_.end() ? nullptr : &entry->second;
@@ -69,7 +74,7 @@ std::optional<int64_t> Premises::fixedValueOf(Value* value) {
 }
 
 bool Premises::assume(Value* value, Size size) {
-  if (!canHoist(value)) return false;
+  if (areFinal_ || !canHoist(value)) return false;
   assumptions_.emplace_back(value, size);
   values_[value] = size;
   return true;

@@ -29,8 +29,8 @@ class Premises {
   Value* input() const { return first_->input(0); }
   const TokenShape& inputShape() const { return inputShape_; }
   bool tokensFirst() const { return guess_.tokensFirst; }
-  // Each may rest on the ones before it.
-  const std::vector<Assumption>& assumptions() const { return assumptions_; }
+  // Each may rest on the ones before it. After this call nothing more is assumed.
+  const std::vector<Assumption>& finalAssumptions();
 
   // The shape that a packed value has in the padded batch. Null for any other value.
   const TokenShape* packedShape(const Value* value) const;
@@ -66,6 +66,7 @@ class Premises {
   const Facts* facts_;
   TokenShape inputShape_;
   std::vector<Assumption> assumptions_;
+  bool areFinal_ = false;
   std::unordered_map<const Value*, TokenShape> packed_;
   std::unordered_map<const Value*, std::optional<Size>> values_;
   std::unordered_map<const Value*, bool> hoistable_;

@@ -153,13 +153,11 @@ void skipPaddingIn(Block* block, PaddingSkipper& skipper) {
 
 void skipPadding(const GraphPtr& graph) {
   const std::vector<Node*> nodes = allNodes(graph);
-
   const auto isStaticLinear = [](const Node* node) {
     return node->kind() == aten::linear && schemeOf(node) == Scheme::Static;
   };
   const auto refits = [](const Node* node) { return refitOf(node).has_value(); };
-  // Where scales are a first guess, static operators judge each sample, and would take a packed batch for
-  // one.
+  // Where scales are a first guess, static operators judge each sample, and a packed batch looks like one.
   if (std::ranges::none_of(nodes, isMaskedAttention) ||
       (std::ranges::any_of(nodes, isStaticLinear) && std::ranges::any_of(nodes, refits)))
     return;

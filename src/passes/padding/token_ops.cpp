@@ -107,7 +107,7 @@ class ShapeRules {
     for (size_t i = 0; i < std::min(sizes->size(), shape_.size()) && !shape_[i].isFixed(); ++i) {
       if (!(*sizes)[i] && premises_.assume(list->node()->input(i), shape_[i])) (*sizes)[i] = shape_[i];
     }
-    const MaybeShape result = regrouped(0, shape_.size() - 1, *sizes);
+    MaybeShape result = regrouped(0, shape_.size() - 1, *sizes);
     // One that is still unknown may be -1 in some calls, and so cannot be converted.
     for (size_t i = 0; result && i < sizes->size(); ++i) {
       if (!(*sizes)[i] && !(*result)[i].isFixed()) return std::nullopt;

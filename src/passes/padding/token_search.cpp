@@ -154,7 +154,7 @@ Value* insertTokenSearch(TokenRegion& region) {
   Value* input = premises.input();
   builder.require(builder.call(aten::eq, {builder.call(aten::dim, {input}), builder.constant(3)}));
   builder.require(builder.call(aten::__not__, {builder.call(kIsNested, {input})}));
-  for (const auto& [value, size] : std::vector(premises.assumptions())) builder.requireEqual(value, size);
+  for (const auto& [value, size] : premises.finalAssumptions()) builder.requireEqual(value, size);
   for (const auto& entry : region.entries) {
     Value* operand = usedValue(entry.use);
     if (operand != input || entry.shape != premises.inputShape())

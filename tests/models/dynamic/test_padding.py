@@ -296,13 +296,14 @@ def test_weights_are_those_of_the_time_when_they_were_cast():
     assert_agrees_on_any_mask(model, in_fp16(model), ["right"])
 
 
-def test_tokens_from_a_convolution():
+@pytest.mark.parametrize(("qconfig", "rows"), [(AUTO, 18), (STATIC, 27)])
+def test_tokens_from_a_convolution_are_packed_unless_static_layers_judge_each_sample(qconfig, rows):
     class Listening(Encoder):
         def forward(self, x, mask):
             return self.head(mean(self.blocks[0](self.stem(x).relu().flatten(2).transpose(1, 2), mask), mask))
 
     model, mask = Listening(mean, fused), sentences()[1]
     model.stem, x = conv(4, WIDTH), torch.randn(3, 4, 3, 3)
-    converted = quantized(model, (x, mask), qconfigs={"": AUTO})
-    assert max(rows_of_layers(converted, x, mask)) == mask.sum()
+    converted = quantized(model, (x, mask), qconfigs={"": qconfig, "stem": AUTO})
+    assert max(rows_of_layers(converted, x, mask)) == rows
     assert_same_behaviour(model, converted, x, mask)
