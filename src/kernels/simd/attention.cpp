@@ -12,8 +12,8 @@ namespace {
 
 constexpr int64_t kWidth = kFloatTileColumns;
 
-// The parts of the scratch memory, in floats. Keys and values are copied even where their layout would
-// do, as the rows of a merged projection fall on few cache sets.
+// The parts of the scratch memory, in floats. Keys, and all but a few values, are copied even where their
+// layout would do, as the rows of a merged projection fall on few cache sets.
 struct Layout {
   int64_t valueStride;
   int64_t values, scores, queries, end;  // offsets; the keys come first, as [panel][feature][kWidth]
@@ -62,10 +62,32 @@ void multiply(StridedRows<const float> a, int64_t rows, StridedRows<const float>
   }
 }
 
+// Few values stay in the cache wherever they lie.
+bool readsValuesInPlace(const AttentionHead& head) {
+  constexpr int64_t kMostKeys = 40;
+  return head.keys <= kMostKeys && head.valueFeatures % kLanes == 0;
+}
+
 void pack(const AttentionHead& head, int64_t keys, float* scratch) {
   const Layout layout(head);
   packKeys(head, keys, scratch);
-  packValues(head, keys, {scratch + layout.values, layout.valueStride});
+  if (!readsValuesInPlace(head)) packValues(head, keys, {scratch + layout.values, layout.valueStride});
+}
+
+// Turns up to kLanes rows of scores into weights, and gives the factors that normalize them.
+F32 weighScores(const AttentionHead& head, const int64_t* queries, int count, int64_t keys,
+                StridedRows<float> scores) {
+  F32 parts[kLanes];
+  for (int r = 0; r < kLanes; ++r)
+    parts[r] = r < count ? maskScores(head, queries[r], keys, head.scale, scores[r]) : F32{};
+  float largest[kLanes];
+  store(largest, reduceRows(parts, kMax));
+  for (int r = 0; r < count; ++r) {
+    prefetchToken(head, queries[r]);
+    float* weights = scores[r];
+    parts[r] = exponentiate(weights, keys, largest[r], [&](int64_t i, F32 v) { store(weights + i, v); });
+  }
+  return 1.F / atLeast(reduceRows(parts, kSum), splat(1.F));
 }
 
 // Row r of `queries` is the head's query indices[r].
@@ -77,22 +99,19 @@ void attendBlock(const AttentionHead& head, StridedRows<const float> queries, co
     multiply(queries, rows, {scratch + key * head.keyFeatures, kWidth}, head.keyFeatures, keys - key,
              {scores.data + key, scores.stride});
   }
-  // One pass over all rows at a time, so that the CPU can overlap their reductions.
-  float largest[kQueryBlock], normalizers[kQueryBlock];
-  for (int64_t r = 0; r < rows; ++r)
-    largest[r] = maxOfLanes(maskScores(head, indices[r], keys, head.scale, scores[r]));
-  for (int64_t r = 0; r < rows; ++r) {
-    float* weights = scores[r];
-    const F32 sums =
-        exponentiate(weights, keys, largest[r], [&](int64_t i, F32 v) { store(weights + i, v); });
-    normalizers[r] = 1 / atLeast(sumOfLanes(sums), 1.F);
-  }
+  float normalizers[roundUp(kQueryBlock, kLanes)];
+  for (int64_t r = 0; r < rows; r += kLanes)
+    store(normalizers + r,
+          weighScores(head, indices + r, stepCount(rows - r, kLanes), keys, {scores[r], scores.stride}));
 
+  const StridedRows<const float> values =
+      readsValuesInPlace(head) ? head.value
+                               : StridedRows<const float>{scratch + layout.values, layout.valueStride};
   for (int64_t feature = 0; feature < head.valueFeatures; feature += kWidth) {
     const int64_t columns = atMost(head.valueFeatures - feature, kWidth);
     alignas(64) float mixed[kQueryBlock * kWidth];
-    multiply({scores.data, scores.stride}, rows, {scratch + layout.values + feature, layout.valueStride},
-             keys, columns, {mixed, kWidth});
+    multiply({scores.data, scores.stride}, rows, {values.data + feature, values.stride}, keys, columns,
+             {mixed, kWidth});
     for (int64_t r = 0; r < rows; ++r) {
       float* target = head.output[indices[r]] + feature;
       forEachVector(columns, [&](int64_t i, int count) {
