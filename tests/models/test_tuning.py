@@ -194,3 +194,24 @@ def test_the_default_tunes_for_this_cpu_but_follows_a_qconfig_that_leaves_no_cho
 def test_an_unknown_set_is_named():
     with pytest.raises(ValueError, match=r"tune_for must be one of .*'avx2'.*, not 'sse'"):
         jitquant.QConfig(tune_for="sse")
+
+
+def test_a_model_whose_calls_cannot_be_replayed_is_tuned_as_without_data():
+    class NeedsStart(Parts):
+        is_started: bool
+
+        @torch.jit.export
+        def start(self):
+            self.is_started = True
+
+        def forward(self, x):
+            assert self.is_started
+            return self.layer(x)
+
+    model = jitquant.script(NeedsStart(layer=nn.Linear(256, 256), is_started=False).eval())
+    prepared = jitquant.prepare_jit(model, tuned_for("avx2"))
+    prepared.start()
+    prepared(torch.randn(64, 256))
+    with pytest.warns(UserWarning, match="could not be checked"):
+        converted = jitquant.convert_jit(prepared)
+    assert grades(converted) == {"layer": "16-bit sums of 1 step"}

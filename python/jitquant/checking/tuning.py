@@ -102,6 +102,8 @@ class Tuning:
     def grades(self) -> Tuned:
         if not self._cpus or self._before.margin < 0:
             return {}
+        if not self._before.check.samples:
+            return self._search.ladder.int8.safe_grades()
         shares = self._shares()
         fastest = {twin: self._cpus[twin].grades[-1] for twin in shares}
         if sum(shares[twin] * (1 - grade.time) for twin, grade in fastest.items()) < LEAST_SAVING:

@@ -57,7 +57,7 @@ SAFE_NOISE = 8e-5
 
 # Narrower groups of a convolution have kernels of their own.
 FEWEST_GROUP_CHANNELS = 17
-# The paired tile takes no smaller weight.
+# kernels/paired_steps.h takes no smaller weight.
 FEWEST_PAIRED_OUTPUTS, FEWEST_PAIRED_INPUTS = 64, 128
 
 
