@@ -118,6 +118,14 @@ class TextModel(nn.Module):
         return self.inner(input_ids=ids, attention_mask=mask)[0]
 
 
+class SentenceModel(TextModel):
+    """The mean of each sentence's real tokens."""
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        tokens = super().forward(ids, mask)
+        return (tokens * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp_min(1)
+
+
 class ImageModel(nn.Module):
     """A Hugging Face image model as a tensor in, first tensor out."""
 

@@ -12,25 +12,32 @@ PEERS = {"torch int8": "torch-", "ONNX Runtime": "ort-", "OpenVINO": "openvino"}
 
 
 def best_times(engines: dict[str, dict], shape: str) -> dict[str, float]:
-    """The fastest int8 engine of each peer."""
+    """The fastest int8 engine of each peer that ran."""
     int8 = {name: row["ms"][shape] for name, row in engines.items() if "ms" in row and "-fp" not in name}
-    return {
-        peer: min(ms for name, ms in int8.items() if name.startswith(prefix))
-        for peer, prefix in PEERS.items()
-    }
+    times = {peer: [ms for name, ms in int8.items() if name.startswith(x)] for peer, x in PEERS.items()}
+    return {peer: min(ms) for peer, ms in times.items() if ms}
 
 
 def table(results: dict[str, dict]) -> dict[str, float]:
     """Prints it, and returns the lead over the fastest peer in each row."""
-    print(f"| workload | float | {' | '.join(PEERS)} | jitquant | lead |\n|---{'|--:' * (len(PEERS) + 3)}|")
-    leads = {}
-    for workload, engines in results.items():
-        for shape, ours in engines[OURS]["ms"].items():
-            peers = best_times(engines, shape).values()
-            lead = leads[f"{workload} {shape}"] = min(peers) / ours
-            times = " | ".join(f"{ms:.3g}" for ms in (engines["torch-fp32"]["ms"][shape], *peers, ours))
-            print(f"| {workload} {shape} | {times} | {lead:.2f}x |")
-    print(f"| geometric mean {'| ' * (len(PEERS) + 2)}| {statistics.geometric_mean(leads.values()):.2f}x |\n")
+    rows = {
+        f"{workload} {shape}": {
+            "float": engines["torch-fp32"]["ms"][shape],
+            **best_times(engines, shape),
+            "jitquant": ours,
+        }
+        for workload, engines in results.items()
+        for shape, ours in engines[OURS]["ms"].items()
+    }
+    columns = list(max(rows.values(), key=len))
+    print(f"| workload | {' | '.join(columns)} | lead |\n|---{'|--:' * (len(columns) + 1)}|")
+    leads = {
+        name: min(ms[peer] for peer in PEERS if peer in ms) / ms["jitquant"] for name, ms in rows.items()
+    }
+    for name, ms in rows.items():
+        times = " | ".join(f"{ms[x]:.3g}" if x in ms else "" for x in columns)
+        print(f"| {name} | {times} | {leads[name]:.2f}x |")
+    print(f"| geometric mean {'| ' * len(columns)}| {statistics.geometric_mean(leads.values()):.2f}x |\n")
     return leads
 
 
@@ -39,7 +46,7 @@ def main() -> None:
     parser.add_argument("runs", nargs="+", metavar="LABEL=FILE", help='such as "1 thread=one.json"')
     parser.add_argument("--plot", type=Path, required=True)
     args = parser.parse_args()
-    figure = Figure(figsize=(7, 5), layout="constrained")
+    figure = Figure(figsize=(7, 6), layout="constrained")
     axes, height = figure.subplots(), 0.8 / len(args.runs)
     for index, run in enumerate(args.runs):
         label, _, path = run.partition("=")

@@ -200,11 +200,15 @@ def models() -> Iterator[Case]:
     yield whole("groups of 8, k1", grouped(64, 8, 1), 1, 64, 56, 56)
     for inputs, outputs, kernel in [(1, 16, 3), (3, 64, 1), (64, 3, 1), (64, 1, 3), (16, 16, 1), (1, 1, 15)]:
         yield whole(f"conv to {outputs}, k{kernel}", nn.Conv2d(inputs, outputs, kernel), 1, inputs, 128, 128)
+    yield whole("three convs k1", nn.Sequential(*(nn.Conv2d(16, 16, 1) for _ in range(3))), 1, 16, 128, 128)
+    yield whole("depthwise k9", grouped(64, 1, 9), 1, 64, 56, 56)
     yield whole("conv to 1, k255", nn.Conv1d(1, 1, 255), 1, 1, 16000)
     for widths, rows in [
         ((3, 16, 1), 20000),
         ((3, 512, 4), 5000),
         ((8, 128, 8), 20000),
+        ((16, 64), 5000),
+        ((64, 16), 5000),
         ((32, 32, 32, 32), 1),
     ]:
         yield whole(f"mlp {'-'.join(map(str, widths))}", mlp(*widths), rows, widths[0])

@@ -1,7 +1,7 @@
 """What is measured: a float model, calibration batches, test batches and the shapes to time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import transformers
@@ -67,6 +67,14 @@ def text(repo: str, head: type, data: Data, shapes: list[tuple[int, int]]) -> Wo
     )
 
 
+def ragged(work: Workload, wrapper: type[models.TextModel]) -> Workload:
+    """Times 32 sentences as they come, padded to the longest."""
+    ids, mask = (torch.cat(column) for column in zip(*work.test[:4], strict=True))
+    longest = int(mask.sum(1).max())
+    timed = {"32 sentences": (ids[:, :longest].contiguous(), mask[:, :longest].contiguous())}
+    return replace(work, model=wrapper(work.model.inner).eval(), timed=timed)
+
+
 def synthetic(make: Callable[[], nn.Module], shape: tuple[int, ...], sizes: tuple[int, ...]) -> Workload:
     torch.manual_seed(0)
     model, x = make().eval(), torch.randn(256, *shape)
@@ -105,8 +113,10 @@ WORKLOADS: dict[str, Callable[[Data], Workload]] = {
     "lstm": lambda data: synthetic(models.Recurrent, (64, 256), (1, 16)),
     "mlp": lambda data: synthetic(lambda: models.mlp(512, 1024, 512, 256, 16), (512,), (1, 64)),
 }
-# Further models and sizes, which run only when named. Only bert-ner has guided a change to a kernel.
+# Further models and sizes, which run only when named.
 EXTRA: dict[str, Callable[[Data], Workload]] = {
+    "distilbert-ragged": lambda data: ragged(WORKLOADS["distilbert"](data), models.TextModel),
+    "minilm-ragged": lambda data: ragged(WORKLOADS["minilm"](data), models.SentenceModel),
     "resnet50-hub": lambda data: hub_vision("microsoft/resnet-50", data, (3,)),
     "e5-small": lambda data: text("intfloat/e5-small-v2", transformers.AutoModel, data, [(3, 37)]),
     "mpnet": lambda data: text(
