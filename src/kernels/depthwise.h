@@ -51,7 +51,7 @@ struct SlidingLayout {
   }
 };
 
-inline constexpr int kLargestSlidingWindow = 7;
+inline constexpr int kLargestSlidingWindow = 9;
 
 // A square window that slides over unpadded images, so that neighbouring windows share the interleaving of
 // their taps. Weights are in a SlidingLayout, and their zero points must be zero.

@@ -169,7 +169,7 @@ TEST_P(Conv, SlidingDepthwiseCoversEveryChannelTailStrideAndPadding) {
 
 TEST_P(Conv, SlidingDepthwiseTakesLargerWindows) {
   for (const int channels : {1, 7, 32, 47, 64, 72, 130}) {
-    for (const auto& [kernel, stride] : {std::pair{5, 1}, {5, 2}, {7, 1}, {7, 2}}) {
+    for (const auto& [kernel, stride] : {std::pair{5, 1}, {5, 2}, {7, 1}, {7, 2}, {9, 1}, {9, 2}}) {
       ConvTester{.batch = 2,
                  .height = 3 + channels % 9,
                  .width = 3 + channels % 5,

@@ -187,10 +187,10 @@ at::Tensor FittedConv::refit(const at::Tensor& x, const at::Tensor& residual) co
 
 // It is packed for each sample, since few samples need it and the layers that have one are small.
 at::Tensor FittedConv::productWithRemainder(const Levels& x) const {
-  const at::Tensor& scales = *given_.remainderScales;
-  const PackedConv remainder(
-      {*given_.remainder, scales, scales.new_zeros(scales.sizes(), at::kInt), std::nullopt},
-      given_.weight.geometry());
+  const at::Tensor values = given_.remainder.value_or(at::Tensor()),
+                   scales = given_.remainderScales.value_or(at::Tensor());
+  const PackedConv remainder({values, scales, scales.new_zeros(scales.sizes(), at::kInt), std::nullopt},
+                             given_.weight.geometry());
   return call(remainder, x, {}, {}, /*activates=*/false);
 }
 
