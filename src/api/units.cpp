@@ -35,7 +35,7 @@ constexpr int64_t kNarrowInput = 64;
 constexpr double kCheapShare = 0.05;
 
 double biasSize(const Layer& layer) {
-  return layer.bias ? std::sqrt(layer.bias->square().mean().item<double>()) : 0;
+  return layer.unfoldedBiasSize.value_or(passes::sizeOfBias(layer.bias));
 }
 
 // The other weights of a recurrent op read its own states.

@@ -135,3 +135,43 @@ def test_a_number_before_a_table_stays_part_of_it():
     converted = quantized(model, x)
     assert "jitquant::apply_table" in ops(converted)
     assert_same_behaviour(model, converted, x)
+
+
+class Mapped(Parts):
+    def forward(self, x):
+        return self.second(self.first(x) * self.gain + self.shift)
+
+
+@pytest.mark.parametrize(
+    ("offset", "gain", "shift", "is_int8"), [(60, 0.02, 0.0, False), (0, 1.0, 30.0, True)]
+)
+@pytest.mark.parametrize("kind", ["linear", "convolution"])
+def test_only_a_layers_own_bias_hints_at_offsets(kind, offset, gain, shift, is_int8):
+    first, second = (nn.Linear(256, 256) if kind == "linear" else nn.Conv2d(32, 32, 3) for _ in range(2))
+    x = offset + torch.randn((64, 256) if kind == "linear" else (4, 32, 8, 8))
+    first.bias.data -= offset * first.weight.data.flatten(1).sum(1)
+    second.bias = None
+    model = Mapped(first=first, second=second, gain=gain, shift=shift).eval()
+    converted = jitquant.quantize(model)
+    assert "aten::mul" not in ops(converted) or not is_int8
+    assert (schemes(converted)["first"] == "dynamic") == is_int8
+    assert_agrees(model(x), converted(x), min_db=33)
+
+
+def test_small_gains_stay_out_of_fp16_weights_before_a_sum():
+    class Sum(Parts):
+        def forward(self, x):
+            return self.a(x) * 1e-7 + self.b(x.relu()) * 1e-7
+
+    model, x = Sum(a=nn.Linear(64, 64, False), b=nn.Linear(64, 64, False)).eval(), torch.randn(8, 64)
+    converted = jitquant.quantize(model, qconfig_dict={"": jitquant.float16_dynamic_qconfig})
+    assert_agrees(model(x), converted(x), min_db=60)
+
+
+def test_a_gain_adds_dimensions_behind_a_product_with_a_vector():
+    class Pooled(Parts):
+        def forward(self, x):
+            return self.layer(nn.functional.linear(x, self.vector)) * self.gain
+
+    model = Pooled(layer=nn.Linear(64, 64), vector=torch.randn(8), gain=torch.rand(1, 1, 64) + 0.5).eval()
+    assert_same_behaviour(model, jitquant.quantize(model), torch.randn(64, 64, 8))

@@ -106,7 +106,7 @@ def test_a_model_keeps_29_db_and_its_report_says_what_it_spent():
     assert not grades(untuned) and (before.tuned_for, before.untuned_db) == (None, None)
     assert (check.tuned_for, check.untuned_db) == ("avx2", before.sqnr_db)
     assert 29 <= check.sqnr_db < before.sqnr_db - 2
-    assert centred_db(model, converted, x) > 27.5
+    assert centred_db(model, converted, x) > 28.3
     assert "before tuning for avx2" in str(check) and "avx2" in str(jitquant.report(converted))
 
 
@@ -135,7 +135,16 @@ def test_a_metric_limits_what_is_spent():
     options = {"metric": lambda m: -float((m(x) - model(x)).norm()), "qconfig_dict": tuned_for("avx2")}
     free = jitquant.report(jitquant.quantize(model, [calibration], max_drop=1e9, **options)).check
     held = jitquant.quantize(model, [calibration], max_drop=0.8 * free.metric_drop, **options)
-    assert free.tuned_for and jitquant.report(held).check.metric_drop <= 0.8 * free.metric_drop
+    check = jitquant.report(held).check
+    assert free.tuned_for and check.tuned_for and check.metric_drop <= 0.8 * free.metric_drop
+
+
+@pytest.mark.parametrize("rows", [96, 200])
+def test_a_few_rows_of_calibration_do_not_flatter_a_tuned_model(rows):
+    layers = [part for _ in range(4) for part in (nn.Linear(256, 256), nn.ReLU())]
+    model, batches = nn.Sequential(*layers[:-1]).eval(), torch.randn(rows, 256).chunk(4)
+    converted = jitquant.quantize(model, batches, qconfig_dict=tuned_for("avx2"), min_sqnr_db=30)
+    assert grades(converted) and centred_db(model, converted, torch.randn(2048, 256)) > 29.7
 
 
 @pytest.mark.parametrize("kind", ["linear", "odd channels"])

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from .. import _C
 from ..fidelity import energy
-from .shared_sums import SharedSums
-from .weights import QuantizedWeight, round_to_nearest, round_with_feedback
+from .weights import QuantizedWeight, WeightGrid, round_to_nearest, round_with_feedback
 
 ROTATION_BLOCK = _C.ROTATION_BLOCK
 # Fewer rows than this say too little about means and correlations.
@@ -104,7 +103,7 @@ def _with_bounded_mean(rows: Tensor) -> Tensor:
 
 
 def round_for_sample(
-    matrix: Tensor, rows: Tensor, bits: int, sums: SharedSums | None, cancels_mean: bool
+    matrix: Tensor, rows: Tensor, grid: WeightGrid, cancels_mean: bool
 ) -> tuple[QuantizedWeight, bool]:
     """Round with feedback, and say so, if that beats rounding to nearest on rows that it did not see.
 
@@ -112,24 +111,22 @@ def round_for_sample(
     """
     rows = _with_bounded_mean(rows) if cancels_mean else rows - rows.mean(0)
     held_out, training = rows[::8], rows[torch.arange(len(rows)) % 8 != 0]
-    nearest = round_to_nearest(matrix, bits, sums)
+    nearest = round_to_nearest(matrix, grid.bits, grid.sums)
     weight = min(
         nearest,
-        round_with_feedback(matrix, _by_group(training, matrix), bits, sums),
+        round_with_feedback(matrix, _by_group(training, matrix), *grid),
         key=lambda w: energy(multiply(held_out, w.dequantize() - matrix)),
     )
     return weight, weight is not nearest
 
 
-def fit(
-    matrix: Tensor, rows: Tensor, rounding: Rounding, bits: int, sums: SharedSums | None, cancels_mean: bool
-) -> Fit:
+def fit(matrix: Tensor, rows: Tensor, rounding: Rounding, grid: WeightGrid, cancels_mean: bool) -> Fit:
     """Round the weight, and correct the bias for the mean error that is left."""
     target = rounding.matching(matrix)
     if len(rows) < MIN_ROWS:
-        return Fit(rounding, round_to_nearest(target, bits, sums))
+        return Fit(rounding, round_to_nearest(target, grid.bits, grid.sums))
     rounded = rounding.of_input(rows)
-    weight, has_feedback = round_for_sample(target, rounded, bits, sums, cancels_mean)
+    weight, has_feedback = round_for_sample(target, rounded, grid, cancels_mean)
     mean = rounded.mean(0, keepdim=True)
     correction = multiply(rows.mean(0, keepdim=True), matrix) - multiply(mean, weight.dequantize())
     return Fit(rounding, weight, correction[0], has_feedback)

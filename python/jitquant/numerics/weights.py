@@ -31,6 +31,15 @@ class QuantizedWeight(NamedTuple):
         return self.values.float().sub_(self.zero_points[:, None]).mul_(self.scales[:, None])
 
 
+class WeightGrid(NamedTuple):
+    """What a weight is rounded to."""
+
+    bits: int = 8
+    sums: SharedSums | None = None
+    # The most columns that make up for one another's errors.
+    block: int = BLOCK
+
+
 def identity(tensor: Tensor) -> Hashable:
     """Equal for tensors that show the same memory in the same way."""
     return tensor.data_ptr(), tensor.shape, tensor.stride()
@@ -133,7 +142,7 @@ def _feedback(columns: Tensor) -> Tensor:
 
 
 def round_with_feedback(
-    matrix: Tensor, rows: Tensor, bits: int = 8, sums: SharedSums | None = None
+    matrix: Tensor, rows: Tensor, bits: int = 8, sums: SharedSums | None = None, block: int = BLOCK
 ) -> QuantizedWeight:
     """Round column by column, so that later columns make up for the errors of earlier ones.
 
@@ -142,7 +151,7 @@ def round_with_feedback(
     """
     (scales, shrunk), top = _scales_and_levels(matrix, bits, sums), greatest_level(bits)
     groups, _, columns = rows.shape
-    blocks = -(-columns // BLOCK)
+    blocks = -(-columns // block)
     width = -(-columns // blocks)
     feedback = _feedback(_in_blocks(rows, width))
     errors = _in_blocks((matrix / scales[:, None]).unflatten(0, (groups, -1)), width)

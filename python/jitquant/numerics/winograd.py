@@ -15,8 +15,7 @@ from torch import Tensor
 from .. import _C
 from ..fidelity import energy
 from .fitting import TRIAL_ROWS, Fit, Rounding, round_for_sample
-from .shared_sums import SharedSums
-from .weights import QuantizedWeight, round_to_nearest
+from .weights import QuantizedWeight, WeightGrid, round_to_nearest
 
 # The noise that all of a model's Winograd layers may add, as a share of what its convolutions have anyway.
 NOISE_BUDGET = 1.0
@@ -78,13 +77,13 @@ def trial_error(kernel: Tensor, tiles: Tensor, params: _C.QParams) -> float:
 
 
 def fit_winograd(
-    kernel: Tensor, tiles: Tensor, params: _C.QParams, sums: SharedSums | None, cancels_mean: bool
+    kernel: Tensor, tiles: Tensor, params: _C.QParams, grid: WeightGrid, cancels_mean: bool
 ) -> Fit:
     """As `fit`. Each position is a group."""
     rounding = Rounding(params)
     inputs = _transformed(rounding.of_input(tiles), _B).transpose(0, 1).flatten(1)
     weight, has_feedback = round_for_sample(
-        _transformed(kernel, _G).flatten(0, 1), inputs, 8, sums, cancels_mean
+        _transformed(kernel, _G).flatten(0, 1), inputs, grid, cancels_mean
     )
     exact = F.conv2d(tiles.mean(0, keepdim=True), kernel)
     correction = exact.mean((0, 2, 3)) - convolve_tiles(tiles, params, weight).mean((0, 2, 3))

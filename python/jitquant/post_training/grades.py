@@ -52,7 +52,7 @@ AVX2 = Cpu(
 AVX512_VNNI = Cpu("avx512_vnni", (Grade("paired steps of 7 bits", 0.8, 1, bits=7),), 1 / 480, 32, 6)
 
 # Without data, a grade may add this share of a weight's energy to its error, or half of its 8-bit error.
-# Either costs a typical layer under 2 dB.
+# Either costs a trained layer about 1.5 dB.
 SAFE_NOISE = 8e-5
 
 # Narrower groups of a convolution have kernels of their own.

@@ -17,7 +17,7 @@ from ..numerics.equalization import choose_gains
 from ..numerics.fitting import MIN_ROWS, Fit, Rounding, Trials, fit, fit_exposed
 from ..numerics.gains import with_input_gains
 from ..numerics.row_inputs import dynamic_roundings, without_sample
-from ..numerics.weights import as_matrix, round_as_observed, round_to_nearest, shaped_like
+from ..numerics.weights import BLOCK, WeightGrid, as_matrix, round_as_observed, round_to_nearest, shaped_like
 from .grades import Grade, shared_sums
 from .observers import NEVER_REACHED
 from .sample import sampled_rows, sampled_tiles
@@ -28,6 +28,9 @@ COARSE_SHARE = 0.0016
 BASELINE_SHARE = 0.25
 # Pairing steps gains little where more of a convolution's levels than this have 8 bits.
 WIDE_LEVELS_SHARE = 0.005
+# A tuned weight is judged on rows that it was fitted to. With this many rows of calibration for each column
+# in a block of feedback, those flatter it by about half a dB.
+ROWS_PER_COLUMN = 8
 
 
 class RowForm(NamedTuple):
@@ -201,23 +204,29 @@ class Int8Layer:
     def matrix_to_round(self) -> Tensor:
         return self._final_rounding.matching(self._equalized()[0])
 
+    def _grid(self, grade: Grade | None) -> WeightGrid:
+        if grade is None:
+            return WeightGrid(self.settings.weight_bits)
+        block = min(max(self.observer.sample.committed_seen // ROWS_PER_COLUMN, 4), BLOCK)
+        return WeightGrid(grade.bits, shared_sums(self.layer, grade, self.is_winograd), block)
+
     def _fit(self, grade: Grade | None) -> Fit:
-        sums = shared_sums(self.layer, grade, self.is_winograd)
+        grid = self._grid(grade)
         if self.is_winograd and self.layer.input:
             return self._fitted(
-                functools.partial(winograd.fit_winograd, *self._kernel_and_tiles(), self.layer.input, sums)
+                functools.partial(winograd.fit_winograd, *self._kernel_and_tiles(), self.layer.input, grid)
             )
-        (matrix, rows), rounding, bits = self._equalized(), self._final_rounding, self.settings.weight_bits
+        (matrix, rows), rounding = self._equalized(), self._final_rounding
         if grade:
-            rounding, bits = dataclasses.replace(rounding, bits=grade.bits), grade.bits
+            rounding = dataclasses.replace(rounding, bits=grade.bits)
         if self.observer.weight_observer is not None:
             return Fit(rounding, round_as_observed(self.layer, matrix))
         # The mean error of one layer says nothing of that of another, whose input may be far smaller.
         if rows is None or len(self.twins) > 1:
-            return Fit(rounding, round_to_nearest(rounding.matching(matrix), bits, sums))
+            return Fit(rounding, round_to_nearest(rounding.matching(matrix), grid.bits, grid.sums))
         if self._baseline:
             rows = self._baseline.remainder(rows)
-        return self._fitted(functools.partial(fit, matrix, rows, rounding, bits, sums))
+        return self._fitted(functools.partial(fit, matrix, rows, rounding, grid))
 
     def _details(self, fitted: Fit, grade: Grade | None) -> str:
         """What reports need to know and cannot read from the graph."""

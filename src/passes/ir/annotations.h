@@ -68,6 +68,8 @@ inline Symbol layerObserver() { return Symbol::attr("layer_observer"); }
 inline Symbol observer(size_t input) { return Symbol::attr("observer" + std::to_string(input)); }
 // How many batch norms may still be folded into a layer: as many as its weight was trained with.
 inline Symbol normsToFold() { return Symbol::attr("norms_to_fold"); }
+// The `sizeOfBias` that a layer had before scales and shifts were folded into it.
+inline Symbol unfoldedBiasSize() { return Symbol::attr("unfolded_bias_size"); }
 // The paths of the layers that were merged into this one.
 inline Symbol mergedPaths() { return Symbol::attr("merged_paths"); }
 // The ids of an op's layers in the plan, one for each weight. An op with weights has this or an obstacle.

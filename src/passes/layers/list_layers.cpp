@@ -94,6 +94,8 @@ class LayerList {
     layer.observer = observers_.attr(name).toModule();
     layer.weight = matrix.weight;
     layer.bias = matrix.bias;
+    if (node->hasAttribute(key::unfoldedBiasSize()))
+      layer.unfoldedBiasSize = node->f(key::unfoldedBiasSize());
     layer.channelAxis = findRecord(node)->channelAxis;
     if (layer.kind == LayerKind::Convolution)
       layer.groups = static_cast<int64_t>(numberArgument(node, "groups").value_or(1));

@@ -42,4 +42,8 @@ std::optional<std::string> reasonForFloat(const Layer& layer, const std::string&
   return std::nullopt;
 }
 
+double sizeOfBias(const std::optional<at::Tensor>& bias) {
+  return bias ? bias->square().mean().sqrt().item<double>() : 0;
+}
+
 }  // namespace jitquant::passes

@@ -20,6 +20,9 @@ struct LayerInfo {
   const char* whyUncovered() const;
 };
 
+// Its root mean square.
+double sizeOfBias(const std::optional<at::Tensor>& bias);
+
 // Of an op with weights, under the settings of its path.
 LayerInfo describeLayer(const Node* node, const Settings& settings);
 
@@ -50,6 +53,8 @@ struct Layer : LayerInfo {
   Module observer;
   at::Tensor weight;
   std::optional<at::Tensor> bias;
+  // If scales and shifts have changed the bias, its size in the model. Only that can hint at offsets.
+  std::optional<double> unfoldedBiasSize;
   int64_t channelAxis = 0;
   int64_t groups = 1;
   // A convolution that is a linear layer over the channels of each pixel.

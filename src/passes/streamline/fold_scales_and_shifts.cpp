@@ -9,6 +9,7 @@
 #include "passes/ir/script.h"
 #include "passes/layers/delicate_products.h"
 #include "passes/layers/weights.h"
+#include "passes/policy/layer.h"
 #include "passes/selection/tables.h"
 #include "passes/streamline/channel_maps.h"
 #include "passes/streamline/passes.h"
@@ -27,23 +28,17 @@ Value* resultOfSteps(const ChannelMap& map) { return map.steps.back().user->outp
 
 // The weight of a linear layer may be rounded to fp16, and gains for its inputs are judged by its greatest
 // rows. Both would lose the rows that a gain makes far smaller, which matters unless a residual outweighs
-// them anyway.
-bool sparesSmallChannels(const ChannelMap& map) {
+// them anyway. A sum may as well be of two small results, so fp16 does not count on that.
+bool sparesSmallChannels(const ChannelMap& map, const Settings& settings) {
   constexpr double kLeastGain = 1.0 / 64, kGreatestRatio = 16;
   Node* user = soleUser(resultOfSteps(map));
-  if (user != nullptr && functionalForm(user->kind()) == aten::add &&
+  if (!settings.isFp16 && user != nullptr && functionalForm(user->kind()) == aten::add &&
       std::ranges::all_of(user->inputs().slice(0, 2),
                           [](const Value* input) { return isTensor(input) && !constantTensor(input); }))
     return true;
   const at::Tensor sizes = map.gains.abs();
   const double least = std::max(kLeastGain, sizes.max().item<double>() / kGreatestRatio);
   return sizes.eq(0).logical_or(sizes.ge(least)).all().item<bool>();
-}
-
-// A large bias of a linear layer is taken for a sign that its input has large offsets.
-bool growsMuch(const std::optional<at::Tensor>& bias, const at::Tensor& folded) {
-  constexpr double kGreatestGrowth = 8;
-  return (bias ? folded.abs().sub(bias->abs()) : folded.abs()).max().item<double>() > kGreatestGrowth;
 }
 
 // Calibration saw only the input of a table's first op, so the rest cannot be a table without it.
@@ -59,11 +54,12 @@ bool breaksTable(Node* layer, const ChannelMap& map) {
          });
 }
 
-std::optional<Matrix> foldedMatrix(Node* layer, const Matrix& matrix, const ChannelMap& map) {
+std::optional<Matrix> foldedMatrix(Node* layer, const Settings& settings, const Matrix& matrix,
+                                   const ChannelMap& map) {
   const bool isUniform = map.gains.eq(map.gains[0]).all().item<bool>();
   const bool isLinear = !isConvolution(layer);
   if (!isUniform && !hasSlicePerChannel(layer)) return std::nullopt;
-  if (isLinear && !sparesSmallChannels(map)) return std::nullopt;
+  if (isLinear && !sparesSmallChannels(map, settings)) return std::nullopt;
   const at::Tensor gains = (isUniform ? map.gains[0] : map.gains).to(at::kFloat);
   const at::Tensor weight = matrix.weight.mul(gains.view(shapeOfGains(layer, matrix.weight.dim())));
   const at::Tensor bias =
@@ -71,7 +67,6 @@ std::optional<Matrix> foldedMatrix(Node* layer, const Matrix& matrix, const Chan
   // A division by zero gives infinities, which cannot be rounded.
   const auto isFinite = [](const at::Tensor& tensor) { return tensor.isfinite().all().item<bool>(); };
   if (!isFinite(isLinear ? weight.to(at::kHalf) : weight) || !isFinite(bias)) return std::nullopt;
-  if (isLinear && growsMuch(matrix.bias, bias)) return std::nullopt;
   return Matrix{weight, bias};
 }
 
@@ -85,7 +80,7 @@ bool readsWrittenConstant(const ChannelMap& map, const std::unordered_set<const 
 }
 
 // With as many steps as can be folded.
-std::optional<ChannelFold> findFold(Node* layer, const LeastRanks& ranks,
+std::optional<ChannelFold> findFold(Node* layer, const Settings& settings, const LeastRanks& ranks,
                                     const std::unordered_set<const Value*>& written) {
   const Matrix matrix = matricesOf(layer).front();
   const OpRecord& record = *findRecord(layer);
@@ -99,7 +94,7 @@ std::optional<ChannelFold> findFold(Node* layer, const LeastRanks& ranks,
   if (maps.empty() || whyDelicate(layer) != nullptr) return std::nullopt;
   for (const ChannelMap& map : std::views::reverse(maps)) {
     if (readsWrittenConstant(map, written) || breaksTable(layer, map)) continue;
-    if (const auto folded = foldedMatrix(layer, matrix, map))
+    if (const auto folded = foldedMatrix(layer, settings, matrix, map))
       return ChannelFold{layer, map, leastRank, matrix, *folded};
   }
   return std::nullopt;
@@ -114,7 +109,11 @@ bool areAlike(const ChannelFold& a, const ChannelFold& b) {
 
 // Whether leading dimensions of 1 in the op's input, which suit `layer`, come out again in its result.
 bool passesLeadingDims(Node* node, const Node* layer) {
-  if (node->kind() == layer->kind() || node->kind() == aten::layer_norm) return true;
+  if (node->kind() == aten::layer_norm) return true;
+  if (node->kind() == layer->kind()) {
+    const auto weight = tensorArgument(node, "weight");
+    return weight && weight->dim() > 1;
+  }
   return findRecord(node) != nullptr && isElementwise(node->kind()) &&
          std::ranges::count_if(node->inputs(), isTensor) == 1;
 }
@@ -143,6 +142,7 @@ void applyFold(const ChannelFold& fold, const Matrix& folded) {
   const WithInsertPoint guard(fold.layer);
   setArgument(fold.layer, "weight", graph.insertConstant(folded.weight));
   setArgument(fold.layer, "bias", graph.insertConstant(folded.bias));
+  fold.layer->f_(key::unfoldedBiasSize(), sizeOfBias(fold.original.bias));
   for (const Use& step : fold.map.steps) {
     noteFolded(fold.layer, step.user);
     step.user->output()->replaceAllUsesWith(usedValue(step));
@@ -171,9 +171,10 @@ void foldScalesAndShifts(const Module& module, const ObservedLayers& observed) {
     const LeastRanks ranks(graph, written);
     for (Node* layer : allNodes(graph)) {
       if (!hasRole(layer, Role::Layer) || !isQuantizedLayer(layer) || obstacle(layer) != nullptr) continue;
+      const Settings& settings = observed.at(layer->s(key::layerObserver())).settings;
       // The user's observer may give all channels one scale.
-      if (observed.at(layer->s(key::layerObserver())).settings.weightObserver != 0) continue;
-      if (auto fold = findFold(layer, ranks, written)) folds.push_back(std::move(*fold));
+      if (settings.weightObserver != 0) continue;
+      if (auto fold = findFold(layer, settings, ranks, written)) folds.push_back(std::move(*fold));
     }
   }
   if (folds.empty()) return;

@@ -5,6 +5,7 @@
 
 #include "passes/analysis/hidden_strides.h"
 #include "passes/analysis/writes.h"
+#include "passes/policy/layer.h"
 #include "passes/streamline/passes.h"
 #include "passes/streamline/stored_linears.h"
 
@@ -68,6 +69,14 @@ void merge(const Siblings& siblings, const Matrix& matrix) {
   Node* merged = insertLinearLike(first, matrix);
   merged->ss_(key::mergedPaths(),
               c10::fmap(siblings, [](const StoredLinear& layer) { return pathOf(layer.node); }));
+  const auto isFolded = [](const StoredLinear& layer) {
+    return layer.node->hasAttribute(key::unfoldedBiasSize());
+  };
+  if (std::ranges::any_of(siblings, isFolded)) {
+    merged->f_(key::unfoldedBiasSize(), std::ranges::max(c10::fmap(siblings, [&](const StoredLinear& layer) {
+                 return isFolded(layer) ? layer.node->f(key::unfoldedBiasSize()) : sizeOfBias(layer.bias);
+               })));
+  }
   int64_t start = 0;
   for (const StoredLinear& layer : siblings) {
     const int64_t end = start + layer.weight.size(0);
