@@ -1,4 +1,4 @@
-"""The `jitquant` command, for models that are saved TorchScript files."""
+"""The `jitquant` command, for models that are saved TorchScript files or torch.export programs."""
 
 import dataclasses
 import json
@@ -18,10 +18,11 @@ from .export import MIN_SQNR_DB, TARGETS, export_for_mobile, operators_path
 from .files import atomic_path
 from .intake.batches import Call, Signature, calls
 from .intake.datafiles import read_batches
+from .intake.modelfiles import read_model
 from .reports import comparison, reporting
 from .reports.presentation import Presentable
 from .reports.timing import latencies_ms
-from .torchscript import ScriptModule, line_of_cause, load, save
+from .torchscript import ScriptModule, line_of_cause, save
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 DATA = click.Path(exists=True, path_type=Path)
@@ -49,15 +50,6 @@ threads_option = click.option(
 )
 
 
-def _load(path: Path) -> ScriptModule:
-    try:
-        return load(path, map_location="cpu").eval()
-    except (RuntimeError, ValueError) as error:
-        cause = _one_line(error)
-        advice = "" if "jitquant" in cause else " It must be a whole file that torch.jit.save wrote."
-        raise ValueError(f"cannot load {path}:{advice} {cause}") from error
-
-
 def _batches(path: Path, model: ScriptModule, batch_size: int) -> Iterator[Any]:
     return read_batches(path, Signature.of(model), batch_size)
 
@@ -82,7 +74,7 @@ def _show(result: Presentable, as_json: bool, html: Path | None) -> None:
 @click.group()
 @click.version_option(package_name="jitquant")
 def commands() -> None:
-    """Quantize saved TorchScript models for CPUs."""
+    """Quantize saved TorchScript models and torch.export programs for CPUs."""
 
 
 @commands.command()
@@ -128,7 +120,7 @@ def quantize(
     if dynamic or fp16:
         whole = qconfig.float16_dynamic_qconfig if fp16 else qconfig.default_dynamic_qconfig
 
-    module = _load(model)
+    module = read_model(model)
     batches = _batches(calibration, module, batch_size) if calibration else None
     qconfigs = {"": dataclasses.replace(whole, tune_for=tune_for)} | dict.fromkeys(skip)
     result = one_call.quantize(module, batches, min_sqnr_db=min_sqnr, qconfig_dict=qconfigs)
@@ -149,7 +141,7 @@ def quantize(
 def report(model: Path, as_json: bool, html: Path | None) -> None:
     """Show what became of each layer of a quantized MODEL."""
     _check_output(html, model)
-    _show(reporting.report(_load(model)), as_json, html)
+    _show(reporting.report(read_model(model)), as_json, html)
 
 
 @commands.command()
@@ -165,8 +157,12 @@ def compare(
 ) -> None:
     """Measure the error, latency and size of QUANTIZED beside FLOAT_MODEL."""
     _check_output(html, float_model, quantized, data)
-    original = _load(float_model)
-    _show(comparison.compare(original, _load(quantized), _batches(data, original, batch_size)), as_json, html)
+    original = read_model(float_model)
+    _show(
+        comparison.compare(original, read_model(quantized), _batches(data, original, batch_size)),
+        as_json,
+        html,
+    )
 
 
 def _random_call(shapes: tuple[str, ...]) -> Call:
@@ -204,7 +200,7 @@ def bench(
         raise click.UsageError("give either --data DATA or --shape")
     results = []
     for path in models:
-        module = _load(path)
+        module = read_model(path)
         call = next(calls(module, _batches(data, module, batch_size))) if data else _random_call(shape)
         times = latencies_ms(module, call, seconds)
         median, slow = statistics.median(times), statistics.quantiles(times, n=10, method="inclusive")[-1]
@@ -259,7 +255,7 @@ def export(
         raise click.UsageError("--ops executorch needs --data DATA or --shape, which fix its input shapes")
     for target in (output, operators_path(output)):
         _check_output(target, model, data)
-    module = _load(model)
+    module = read_model(model)
     example = next(_batches(data, module, batch_size)) if data else _random_call(shape).args or None
     _show(export_for_mobile(module, output, ops, example, min_sqnr_db=min_sqnr), as_json, None)
 

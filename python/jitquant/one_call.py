@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import nn
 
 from .api import QConfigDict, analyze, prepare, quantize_without_data
 from .checking.examples import run_once
@@ -17,7 +16,7 @@ from .checking.search import Search, is_all_float
 from .checking.target import DEFAULT_DB, Check, Metric, Target
 from .checking.tuning import Tuning
 from .intake.batches import calls
-from .intake.compiling import compiled
+from .intake.compiling import FloatModel, as_module, compiled
 from .intake.holding_out import Rest, calibrate_on_most
 from .intake.input_sample import Example, kept_examples
 from .progress import Show, progress
@@ -96,7 +95,7 @@ def _target(min_sqnr_db: float | None, metric: Metric | None, max_drop: float) -
 @torch.inference_mode(False)  # the search takes gradients
 @torch.no_grad()
 def quantize(
-    model: nn.Module,
+    model: FloatModel,
     batches: Iterable[Any] | None = None,
     *,
     min_sqnr_db: float | None = None,
@@ -107,7 +106,8 @@ def quantize(
     """Quantize a model, check it against the original, and raise the precision of the layers that need it.
 
     Args:
-        model: A module in eval mode. Unless it is a ScriptModule, it is scripted or else traced.
+        model: A module in eval mode. Unless it is a ScriptModule, it is scripted or else traced. Or
+            a torch.export program, or the path of a .pt2 or TorchScript file, which can run code as it loads.
         batches: Tensors, tuples of arguments or dicts of keyword arguments, or a DataLoader. Items
             past the parameters of forward, keys that it does not take, and "label(s)" are dropped.
             Without batches all scales are found at run time, and the model cannot be checked.
@@ -121,15 +121,14 @@ def quantize(
     Raises:
         AccuracyError: If no quantized model reaches the target.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
     target = _target(min_sqnr_db, metric, max_drop)
     qconfigs = {"": default_qconfig} if qconfig_dict is None else qconfig_dict
     if batches is None and (min_sqnr_db is not None or metric):
         raise ValueError(f"{'metric' if metric else 'min_sqnr_db'} needs batches to measure on")
     with progress() as show:
         show("Compiling")
-        original, batch_calls = compiled(model, iter([]) if batches is None else calls(model, batches))
+        module = as_module(model)
+        original, batch_calls = compiled(module, iter([]) if batches is None else calls(module, batches))
         show("Converting")
         if batches is None:
             result = quantize_without_data(original, qconfigs)

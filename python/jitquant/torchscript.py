@@ -3,7 +3,7 @@
 import functools
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 from torch.jit import _fuser, _recursive, _script, _serialization, _trace
@@ -56,6 +56,17 @@ def save(m: Any, f: Any, _extra_files: dict[str, Any] | None = None) -> None:
 def method(module: ScriptModule, name: str = "forward") -> Any:
     """The compiled method, with its graph and schema."""
     return module._c._get_method(name)
+
+
+@_without_deprecation_warning
+def without_forward(module: Any) -> ScriptModule:
+    """The tensors and submodules of `module`, in types of their own that `define` may add to."""
+    return wrap(_trace.trace_module(module, {})._c)
+
+
+def define(module: ScriptModule, source: str, names: Mapping[str, Any]) -> None:
+    """Compile methods from text, which may use `names`. Python sees them once `wrap` is called again."""
+    module._c._define(module._concrete_type, source, names.get)
 
 
 def all_nodes(block: Any) -> Iterator[Any]:

@@ -45,6 +45,19 @@ def run(monkeypatch, capsys):
     return command
 
 
+def test_every_command_takes_a_program(data, run):
+    model = Gated(body=nn.Linear(64, 256), head=nn.Linear(256, 8)).eval()
+    shapes = [{0: torch.export.Dim("batch")}] * 2
+    torch.export.save(torch.export.export(model, data, dynamic_shapes=shapes), "model.pt2")
+    assert "1 of 2 layers" in run("quantize model.pt2 -o int8.pt --calibration data.npz --skip head")
+    assert json.loads(run("compare model.pt2 int8.pt --data data.npz --json"))["outputs"][0]["sqnr_db"] > 30
+    assert "model.pt2: " in run("bench model.pt2 --data data.npz --seconds 0")
+    assert "x.size(1) == 64" in run("bench model.pt2 --shape 1,8 --shape 1,256", fails=True)
+    with open("model.pt2", "r+b") as file:
+        file.truncate(999)
+    assert "torch.export.save" in run("quantize model.pt2 -o int8.pt", fails=True)
+
+
 def test_quantize_needs_no_data(data, run):
     model, x = nn.Sequential(nn.Conv2d(8, 8, 3)), torch.randn(2, 8, 6, 6)
     jitquant.save(compiled(model), "conv.pt")

@@ -133,5 +133,5 @@ def test_a_module_from_torch_export():
     x = torch.randn(4, 4)
     exported = torch.export.export(nn.Linear(4, 4).eval(), (x,)).module()
     for model in (exported, nn.Sequential(exported)):
-        with pytest.raises(ValueError, match=r"comes from torch\.export"):
+        with pytest.raises(ValueError, match=r"Pass the program itself"):
             jitquant.quantize(model, [x])

@@ -2,16 +2,36 @@
 
 import copy
 import itertools
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 from torch import nn
+from torch.export import ExportedProgram
 from torch.nn.utils.parametrize import is_parametrized
 
 from ..fidelity import difference
 from ..torchscript import ScriptModule, method, script
 from .batches import Call, copied, run_all
+from .modelfiles import read_model
+from .programs import translated
 from .tracing import Trace, cause
+
+FloatModel = nn.Module | ExportedProgram | str | os.PathLike[str]
+
+
+def as_module(model: FloatModel) -> nn.Module:
+    if isinstance(model, str | os.PathLike):
+        return read_model(Path(model))
+    if isinstance(model, ExportedProgram):
+        return translated(model)
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            "the model must be a torch.nn.Module, a torch.export program or the path of a saved one, not a"
+            f" {type(model).__name__}"
+        )
+    return model
 
 
 def _refuse_tensors_that_default_to_none(module: ScriptModule) -> None:
@@ -55,7 +75,7 @@ def compiled(model: nn.Module, batch_calls: Iterator[Call]) -> tuple[ScriptModul
         return model, batch_calls
     if model.training and _is_from_torch_export(model):
         raise ValueError(
-            "the model comes from torch.export, which jitquant does not read. Pass the original module."
+            "the model was made from a torch.export program. Pass the program itself, not its .module()."
         )
     if model.training:
         raise ValueError("the model is in training mode. Call .eval() on the model first.")

@@ -1,18 +1,22 @@
 """Traces a model that cannot be scripted, and checks the trace against it on the user's batches."""
 
+import contextlib
 import copy
 import inspect
+import keyword
 import textwrap
 import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from torch import nn
-from torch.jit._trace import TracerWarning
 
 from ..fidelity import difference
-from ..torchscript import ScriptModule, line_of_cause, trace
+from ..torchscript import ScriptModule, line_of_cause, method, trace
 from .batches import Call, Signature, copied, run_all, tensors_in
+from .doubts import doubt
+from .signatures import with_parameters
+from .source import Parameter, annotation, constant_parameter, constant_requirement
 
 # Each check runs both models, so only this many shapes get one, and this many batches whatever their shape.
 MAX_SHAPES, MAX_SUSPECT_BATCHES = 8, 4
@@ -34,7 +38,10 @@ def _call(arguments: Arguments) -> Call:
 
 
 class Trace:
-    """A trace takes only tensors, and only those that forward names. Other arguments become constants."""
+    """A trace takes only tensors, and only those that forward names. Other arguments become constants.
+
+    `module` takes those too, and raises if a constant has another value.
+    """
 
     def __init__(self, model: nn.Module, example: Call, why_not_scripted: str) -> None:
         self._signature, self._why_not_scripted = Signature.of(model), why_not_scripted
@@ -42,13 +49,19 @@ class Trace:
         self._batches = 0
         inputs, self._constants = self._split(example)
         self._input_keys = list(inputs)
-        self._dropped = [key for key in example.kwargs if key not in inputs | self._constants]
+        self._dropped = {key: x for key, x in example.kwargs.items() if key not in inputs | self._constants}
         working = copied(model)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", TracerWarning)
-            TracerWarning.ignore_lib_warnings()
-            self.module = self._trace(working, _call(inputs).copy())
-        self._is_suspect = any(issubclass(warning.category, TracerWarning) for warning in caught)
+        with warnings.catch_warnings(record=True):  # `doubt` judges what the tracer warns of
+            traced = self._trace(working, _call(inputs).copy())
+        # The constants that stand before a tensor, and so cannot be left out of a call.
+        self._leading: Arguments = {}
+        self.module = self._taking_all_arguments(working, traced)
+        probed = copy.deepcopy(self.module)
+        self._doubt = doubt(
+            copied(working),
+            lambda *args, **kwargs: self._as_taken(self._split(Call(args, kwargs))[0]).run(probed),
+            _call(inputs | self._constants),
+        )
         # Copies in the same state, since running a model may change it.
         self._eager, self._traced = copied(working), copy.deepcopy(self.module)
         self._warn()
@@ -97,24 +110,60 @@ class Trace:
         working.forward = forward
         return module
 
+    def _taking_all_arguments(self, working: nn.Module, traced: ScriptModule) -> ScriptModule:
+        """Positional arguments keep their places, and keywords follow the tensors."""
+        if not self._constants and not self._dropped:
+            return traced
+        positions: list[Any] = [key for key in self._input_keys if isinstance(key, int)]
+        names: dict[Any, str] = dict(enumerate(self._signature.names))
+
+        def name_of(key: Any) -> str:
+            return names.get(key, f"argument_{key + 1}") if isinstance(key, int) else str(key)
+
+        keys: list[Any] = positions or self._input_names()
+        kinds = (argument.type.annotation_str for argument in method(traced).schema.arguments[1:])
+        parameters = {key: Parameter(name_of(key), kind) for key, kind in zip(keys, kinds, strict=True)}
+        checks = []
+        for key, value in (self._constants | self._dropped).items():
+            name = name_of(key)
+            if not name.isidentifier() or keyword.iskeyword(name):
+                continue
+            with contextlib.suppress(TypeError):  # TorchScript has no type for it
+                if key in self._dropped and value is not None:
+                    parameters[key] = Parameter(name, f"Optional[{annotation(value)}]", "None")
+                else:
+                    parameters[key] = constant_parameter(name, value)
+                    checks += constant_requirement(name, value)
+        order = sorted(parameters) if positions else list(parameters)
+        self._leading = {x: self._constants[x] for x in order[: order.index(keys[-1])] if x not in keys}
+        return with_parameters(
+            working, traced, [parameters[x] for x in order], list(map(name_of, keys)), checks
+        )
+
+    def _as_taken(self, inputs: Arguments) -> Call:
+        return _call(inputs | self._leading)
+
     def _refusal(self, fault: str, cure: str) -> ValueError:
-        dropped = f" The keys {self._dropped} are dropped unless forward names them." if self._dropped else ""
+        dropped = (
+            f" The keys {list(self._dropped)} are dropped unless forward names them." if self._dropped else ""
+        )
         return ValueError(
             f"the model cannot be scripted ({self._why_not_scripted}), and {fault}.{cure}{dropped}"
         )
 
     def _warn(self) -> None:
-        kept = self._input_names()
+        places = enumerate(self._signature.names)
+        kept = [name for place, name in places if place in self._leading or name in self._input_names()]
         if kept != self._signature.names[: len(kept)]:
             warnings.warn(
-                f"the model was traced, and now takes only ({', '.join(kept)}), in other positions than"
+                f"the model was traced, and now takes its tensors ({', '.join(kept)}) in other positions than"
                 " before. Pass them by name.",
                 stacklevel=6,
             )
-        if self._is_suspect:
+        if self._doubt:
             warnings.warn(
-                "the model was traced, and turns tensors or their sizes into Python values. The result holds"
-                " only for inputs that take the same branches and loops as the first batch.",
+                f"the model was traced, but {self._doubt}. The result holds only for inputs that take the"
+                " same branches and loops as the first batch.",
                 stacklevel=6,
             )
 
@@ -124,7 +173,7 @@ class Trace:
         except TypeError:  # it passes the dropped keys on to something that does not take them
             (want,) = run_all(self._eager, [_call(inputs | self._constants)])
         try:
-            (got,) = run_all(self._traced, [_call(inputs)])
+            (got,) = run_all(self._traced, [self._as_taken(inputs)])
         except RuntimeError as error:
             return cause(error)
         return difference(want, got)
@@ -143,7 +192,7 @@ class Trace:
         is_new = shapes not in self._shapes and len(self._shapes) < MAX_SHAPES
         if is_new:
             self._shapes.add(shapes)
-        is_due = is_new or (self._is_suspect and self._batches < MAX_SUSPECT_BATCHES)
+        is_due = is_new or (self._doubt is not None and self._batches < MAX_SUSPECT_BATCHES)
         if is_due and (fault := self._difference(call, inputs)):
             raise self._refusal(
                 f"its trace differs from it on batch {self._batches}, of shapes {list(shapes)} ({fault})",
@@ -151,4 +200,4 @@ class Trace:
                 " or quantize it once for each kind of input.",
             )
         self._batches += 1
-        return _call(inputs)
+        return self._as_taken(inputs)

@@ -10,11 +10,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import nn
 
 from ..fidelity import Fidelity, decibels
 from ..intake.batches import Call, calls, run_all
-from ..intake.compiling import compiled
+from ..intake.compiling import FloatModel, as_module, compiled
 from ..intake.tracing import cause
 from ..torchscript import ScriptModule, save
 from .inspection import ConvertedLayer, converted_layers
@@ -169,10 +168,11 @@ def _layer_latencies(layers: list[ConvertedLayer], ops: list[OpTime]) -> list[fl
 
 @torch.inference_mode(False)  # effects take gradients
 @torch.no_grad()
-def compare(float_model: nn.Module, quantized: ScriptModule, batches: Iterable[Any]) -> Comparison:
+def compare(float_model: FloatModel, quantized: ScriptModule, batches: Iterable[Any]) -> Comparison:
     """Run both models on `batches`, which are as for `quantize`. Latency is that of the first batch."""
     converted_layers(quantized)  # refuses a float model before any work is done
-    original, batch_calls = compiled(float_model, calls(float_model, batches))
+    module = as_module(float_model)
+    original, batch_calls = compiled(module, calls(module, batches))
     first = next(batch_calls, None)
     if first is None:
         raise ValueError("batches is empty")
