@@ -182,7 +182,7 @@ def test_a_trace_binds_constants_and_drops_extra_keys():
         assert sqnr_db(want, converted(x=x)["scores"]) > 30
         assert list(schemes(converted)) == ["layer.0", "layer.2"]
         assert jitquant.compare(model, converted, [batch]).outputs[0].sqnr_db > 30
-    with pytest.warns(UserWarning, match=r"takes its tensors \(x, scale\)"):
+    with pytest.warns(UserWarning, match=r"takes \(x, scale\)"):
         jitquant.quantize(model, [{"scale": torch.ones(1), "x": x, "use_cache": False}])
     with pytest.raises(ValueError, match="same arguments in every batch"):
         jitquant.quantize(model, [(x, False), (x, True)])

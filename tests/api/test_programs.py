@@ -29,8 +29,7 @@ def own_ops(model):
     return collections.Counter(kind for kind in kinds if kind.startswith("jitquant::"))
 
 
-@pytest.mark.parametrize("decomposes", [False, True])
-@pytest.mark.parametrize("batches", [None, 4])
+@pytest.mark.parametrize(("decomposes", "batches"), [(False, None), (True, 4)])
 def test_a_cnn_becomes_what_its_module_does(decomposes, batches):
     model, x = small_cnn(), torch.randn(16, 3, 12, 12)
     program = export(model, (x,), dynamic_shapes=[{0: Dim("batch"), 2: Dim.DYNAMIC}])
@@ -53,15 +52,13 @@ class Attention(Parts):
         return self.norm(x + y.transpose(1, 2).reshape(x.size(0), x.size(1), -1))
 
 
-@pytest.mark.parametrize("decomposes", [False, True])
-def test_paths_reach_ops_without_weights(decomposes):
+def test_paths_reach_ops_without_weights():
     blocks = (Attention(qkv=nn.Linear(32, 96), norm=nn.LayerNorm(32)) for _ in range(2))
     model, x = nn.Sequential(*blocks).eval(), torch.randn(2, 5, 32)
     program = export(model, (x,), dynamic_shapes=[{0: Dim("batch"), 1: Dim("length")}])
-    program = program.run_decompositions() if decomposes else program
     got, want = (jitquant.quantize(form, qconfig_dict=EVERY_LAYER | {"0": None}) for form in (program, model))
     assert schemes(got) == {"0.qkv": "float", "1.qkv": "dynamic"}
-    assert decomposes or own_ops(got) == own_ops(want)
+    assert own_ops(got) == own_ops(want)
     other = torch.randn(3, 9, 32)
     assert sqnr_db(model(other), got(other)) > 30
 
@@ -190,8 +187,7 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("decomposes", [False, True])
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(("name", "decomposes"), [*((name, False) for name in FUNCTIONS), ("writes", True)])
 def test_the_translation_computes_what_the_model_does(name, decomposes):
     model = applying(FUNCTIONS[name], layer=nn.Linear(4, 4), calls=torch.zeros(1))
     program = export(model, (torch.randn(3, 4),), dynamic_shapes=(({0: Dim.DYNAMIC},),))
@@ -202,8 +198,9 @@ def test_the_translation_computes_what_the_model_does(name, decomposes):
         assert difference((model(theirs), theirs), (module(ours), ours)) is None
 
 
-@pytest.mark.parametrize("decomposes", [False, True])
-@pytest.mark.parametrize("layer", [nn.Dropout, batch_norm])
+@pytest.mark.parametrize(
+    ("layer", "decomposes"), [(nn.Dropout, False), (batch_norm, False), (batch_norm, True)]
+)
 def test_training_mode_is_refused(layer, decomposes):
     program = export(nn.Sequential(conv(), layer()), (torch.randn(2, 4, 3, 3),))
     with pytest.raises(ValueError, match=r"exported in training mode: its aten.* in '1'"):

@@ -10,6 +10,8 @@ from torch import nn
 
 import jitquant
 from agreement import AUTO, Parts, schemes, sqnr_db
+from jitquant.intake.batches import Call
+from jitquant.intake.tracing import Trace
 
 
 class Configurable(Parts):
@@ -67,9 +69,15 @@ def padded(y, mask):
     return y * mask[..., None]
 
 
+def idle_condition(y, mask):
+    negates = y.size(1) < 500 and mask is None
+    return -y if negates else y
+
+
 SOUND = {
     "lengths that are equal": padded,
     "a shortcut for one step": lambda y, mask: y.cumsum(1) if y.size(1) > 1 else y,
+    "a condition without effect": idle_condition,
     "a fixed width": lambda y, mask: y / math.sqrt(y.size(2) // 2),
     "a literal": lambda y, mask: y * torch.tensor(2.0),
 }
@@ -80,7 +88,10 @@ DOUBTFUL = {
     "numpy": lambda y, mask: y * torch.from_numpy(mask.numpy().copy())[..., None],
     "a special case": lambda y, mask: y if y.size(1) > 1 else -y,
     "a far threshold": lambda y, mask: y if y.size(1) < 500 else -y,
+    "a far truncation": lambda y, mask: y[:, :500] if y.size(1) > 500 else y,
     "a far quotient": lambda y, mask: y if y.size(1) // 500 == 0 else -y,
+    "a far difference": lambda y, mask: y if y.size(1) - 500 else -y,
+    "a value behind a size": lambda y, mask: y if y.size(1) > 1 or mask.all() else -y,
     "parity": lambda y, mask: -y if y.size(1) % 2 else y,
     "lengths that may differ": lambda y, mask: y if y.size(1) == mask.size(1) else -y,
     "a length as a number": lambda y, mask: y / float(y.size(1)),
@@ -96,7 +107,7 @@ def test_only_a_doubtful_trace_is_warned_of(name):
     model = Finishing(layer=nn.Linear(16, 8), finish=(SOUND | DOUBTFUL)[name]).eval()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        jitquant.quantize(model, [(torch.randn(3, 6, 16), torch.ones(3, 6))], qconfig_dict={"": AUTO})
+        Trace(model, Call((torch.randn(3, 6, 16), torch.ones(3, 6)), {}), "a test")
     doubts = [str(x.message) for x in caught if "was traced" in str(x.message)]
     assert len(doubts) == (name in DOUBTFUL), doubts
     assert all(__file__ in doubt for doubt in doubts)

@@ -1,11 +1,12 @@
 """Finds whether a trace may be wrong on inputs that it has not seen.
 
 A trace keeps whatever Python made of a tensor's values or sizes. Values are always a reason for doubt. Most
-uses of sizes are harmless, as when two lengths are compared that are always equal, so those are
-tested on resized inputs.
+uses of sizes are harmless, as when two lengths are compared that are always equal, so those are tested on
+resized inputs.
 """
 
 import collections
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from ..fidelity import difference
-from ..torchscript import trace
+from ..torchscript import line_of_cause, trace
 from .batches import MODEL_ERRORS, Call, run_all, tensors_in
 
 CONVERSIONS = ("bool", "int", "float", "index", "item")
@@ -49,8 +50,11 @@ def _caller() -> str | None:
 class _Watch(TorchFunctionMode):
     """While a model is traced, its sizes are tensors. This follows them until they become Python values."""
 
-    def __init__(self) -> None:
+    def __init__(self, inverted: str | None) -> None:
+        """The comparisons of sizes on the line `inverted` get their other outcome."""
         super().__init__()
+        self._inverted = inverted
+        self.graph = ""
         self.uses: dict[str, list[Use]] = collections.defaultdict(list)
         # Where anything else became a constant of the trace.
         self.others: list[str] = []
@@ -77,6 +81,8 @@ class _Watch(TorchFunctionMode):
         elif place and (name == "index" or any(x.category is TracerWarning for x in caught)):
             self.others.append(place)
         elif are_sizes and isinstance(result, Tensor) and result.dim() == 0:
+            if name in COMPARISONS and place and place == self._inverted:
+                result = ~result
             self._sizes[id(result)] = result, causes
         else:  # a write may have mixed values into a size
             self._sizes.pop(id(result), None)
@@ -84,15 +90,16 @@ class _Watch(TorchFunctionMode):
 
     def _causes(self, name: str, args: Any, operands: list[Tensor]) -> tuple[float, ...]:
         earlier = tuple(cause for x in operands for cause in self._sizes[id(x)][1])
-        if name in COMPARISONS:
+        if name in COMPARISONS and len(args) == 2 and isinstance(args[1], Tensor | int | float):
             return (*earlier, float(args[0]) - float(args[1]))
-        return earlier if name in (*LINEAR_OPS, *CONVERSIONS) else (*earlier, *map(float, operands))
+        is_plain = name in LINEAR_OPS or operands[0].dtype == torch.bool
+        return earlier if is_plain else (*earlier, *map(float, operands))
 
 
 class _Watched(nn.Module):
-    def __init__(self, model: nn.Module, call: Call) -> None:
+    def __init__(self, model: nn.Module, call: Call, watch: _Watch) -> None:
         super().__init__()
-        self.model, self.call, self.watch = model, call, _Watch()
+        self.model, self.call, self.watch = model, call, watch
 
     def forward(self, *inputs: Tensor) -> Any:
         given = iter(inputs)
@@ -101,17 +108,19 @@ class _Watched(nn.Module):
             return tuple(tensors_in(self.model(*args, **kwargs)))
 
 
-def _watch(model: nn.Module, call: Call) -> _Watch:
-    watched = _Watched(model, call)
+def _watch(model: nn.Module, call: Call, inverted: str | None = None) -> _Watch:
+    watch, inputs = _Watch(inverted), tuple(tensors_in(tuple(call.copy())))
     with warnings.catch_warnings(record=True) as caught, torch.random.fork_rng(devices=[]):
         warnings.simplefilter("always", TracerWarning)
         TracerWarning.ignore_lib_warnings()
-        trace(watched, tuple(tensors_in(tuple(call.copy()))), strict=False, check_trace=False)
+        traced = trace(_Watched(model, call, watch), inputs, strict=False, check_trace=False)
+    # Each trace numbers its types anew.
+    watch.graph = re.sub(r"___torch_mangle_\d+\.", "", str(traced.inlined_graph))
     # Such as a loop over a tensor, which is no op. An array from numpy is doubtful only if a tensor went in.
     for warning in caught:
         if warning.category is TracerWarning and "registered as constants" not in str(warning.message):
-            watched.watch.others.append(f"{warning.filename}:{warning.lineno}")
-    return watched.watch
+            watch.others.append(f"{warning.filename}:{warning.lineno}")
+    return watch
 
 
 def _resized(call: Call, axes: frozenset[tuple[int, int]], resize: Callable[[int], int]) -> Call:
@@ -145,11 +154,28 @@ def _takes(model: nn.Module, call: Call) -> bool:
     return True
 
 
-def doubt(model: nn.Module, traced: Callable[..., Any], example: Call) -> str | None:
-    """Why `traced` may be wrong, if it may. It takes the calls that `model` takes. Both are run."""
+def _has_no_effect(model: nn.Module, example: Call, first: _Watch, place: str) -> bool:
+    """Whether the same ops run with either outcome, as after `size > 1 and flag` with the flag off."""
+    try:
+        other = _watch(model, example, inverted=place)
+    except Exception:  # as in _takes
+        return False
+    are_inverted = [use.value for use in other.uses[place]] == [not use.value for use in first.uses[place]]
+    known = {use.causes for uses in first.uses.values() for use in uses}
+    has_new_uses = other.others or any(
+        use.causes not in known for uses in other.uses.values() for use in uses
+    )
+    return are_inverted and not has_new_uses and other.graph == first.graph
+
+
+def _of_values(watch: _Watch) -> str:
+    return f"{watch.others[0]} turns a tensor into Python values"
+
+
+def _doubt(model: nn.Module, traced: Callable[..., Any], example: Call) -> str | None:
     first = _watch(model, example)
     if first.others:
-        return f"{first.others[0]} turns a tensor into Python values"
+        return _of_values(first)
     if not first.uses:
         return None
     # Two samples tell as much as all of them.
@@ -160,6 +186,8 @@ def doubt(model: nn.Module, traced: Callable[..., Any], example: Call) -> str | 
             seen = _watch(model, call)
         except Exception:  # as in _takes
             continue
+        if seen.others:
+            return _of_values(seen)
         pairs = {
             (place, index): pair
             for place, uses in first.uses.items()
@@ -178,5 +206,14 @@ def doubt(model: nn.Module, traced: Callable[..., Any], example: Call) -> str | 
             return f"{min(changed)[0]} depends on a size, and the trace is wrong for {shapes} ({fault})"
         # A condition has only two outcomes, and a number has many.
         tested |= {key for key in changed if isinstance(pairs[key][0].value, bool)}
-    untested = moved - tested
-    return f"{min(untested)[0]} depends on a size, in a way that could not be tested" if untested else None
+    places = sorted({place for place, _ in moved - tested})
+    untested = [place for place in places if not _has_no_effect(model, example, first, place)]
+    return f"{untested[0]} depends on a size, in a way that could not be tested" if untested else None
+
+
+def doubt(model: nn.Module, traced: Callable[..., Any], example: Call) -> str | None:
+    """Why `traced` may be wrong, if it may. It takes the calls that `model` takes. Both are run."""
+    try:
+        return _doubt(model, traced, example)
+    except Exception as error:  # the trace itself may still serve
+        return f"the trace could not be examined ({line_of_cause(error)[0]})"

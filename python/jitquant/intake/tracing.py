@@ -51,17 +51,13 @@ class Trace:
         self._input_keys = list(inputs)
         self._dropped = {key: x for key, x in example.kwargs.items() if key not in inputs | self._constants}
         working = copied(model)
-        with warnings.catch_warnings(record=True):  # `doubt` judges what the tracer warns of
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # `doubt` judges what the tracer warns of
             traced = self._trace(working, _call(inputs).copy())
         # The constants that stand before a tensor, and so cannot be left out of a call.
         self._leading: Arguments = {}
         self.module = self._taking_all_arguments(working, traced)
-        probed = copy.deepcopy(self.module)
-        self._doubt = doubt(
-            copied(working),
-            lambda *args, **kwargs: self._as_taken(self._split(Call(args, kwargs))[0]).run(probed),
-            _call(inputs | self._constants),
-        )
+        self._doubt = self._find_doubt(copied(working), copy.deepcopy(self.module), inputs)
         # Copies in the same state, since running a model may change it.
         self._eager, self._traced = copied(working), copy.deepcopy(self.module)
         self._warn()
@@ -129,8 +125,9 @@ class Trace:
             if not name.isidentifier() or keyword.iskeyword(name):
                 continue
             with contextlib.suppress(TypeError):  # TorchScript has no type for it
-                if key in self._dropped and value is not None:
-                    parameters[key] = Parameter(name, f"Optional[{annotation(value)}]", "None")
+                if key in self._dropped:
+                    kind = "Tensor" if value is None else annotation(value)
+                    parameters[key] = Parameter(name, f"Optional[{kind}]", "None")
                 else:
                     parameters[key] = constant_parameter(name, value)
                     checks += constant_requirement(name, value)
@@ -142,6 +139,13 @@ class Trace:
 
     def _as_taken(self, inputs: Arguments) -> Call:
         return _call(inputs | self._leading)
+
+    def _find_doubt(self, eager: nn.Module, traced: ScriptModule, inputs: Arguments) -> str | None:
+        def run_trace(*args: Any, **kwargs: Any) -> Any:
+            resized, _ = self._split(Call(args, kwargs))
+            return self._as_taken(resized).run(traced)
+
+        return doubt(eager, run_trace, _call(inputs | self._constants))
 
     def _refusal(self, fault: str, cure: str) -> ValueError:
         dropped = (
@@ -156,7 +160,7 @@ class Trace:
         kept = [name for place, name in places if place in self._leading or name in self._input_names()]
         if kept != self._signature.names[: len(kept)]:
             warnings.warn(
-                f"the model was traced, and now takes its tensors ({', '.join(kept)}) in other positions than"
+                f"the model was traced, and now takes ({', '.join(kept)}) in other positions than"
                 " before. Pass them by name.",
                 stacklevel=6,
             )
