@@ -63,11 +63,14 @@ def test_paths_reach_ops_without_weights():
     assert sqnr_db(model(other), got(other)) > 30
 
 
-def test_a_linear_layer_that_is_decomposed_to_a_batched_product():
-    model, x = applying(lambda m, x: m.layer(x.mT), layer=nn.Linear(16, 8)), torch.randn(3, 16, 5)
+def test_a_decomposed_linear_layer_and_silu_are_put_together_again():
+    model, x = (
+        applying(lambda m, x: nn.functional.silu(m.layer(x.mT)), layer=nn.Linear(16, 8)),
+        torch.randn(3, 16, 5),
+    )
     program = export(model.requires_grad_(False), (x,)).run_decompositions()
-    assert "bmm" in str(program.graph)
     converted = jitquant.quantize(program, qconfig_dict=EVERY_LAYER)
+    assert all(op in str(program.graph) and op not in str(converted.graph) for op in ("bmm", "sigmoid"))
     assert schemes(converted) == {"layer": "dynamic"} and sqnr_db(model(x), converted(x)) > 30
 
 
@@ -188,6 +191,7 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize(("name", "decomposes"), [*((name, False) for name in FUNCTIONS), ("writes", True)])
+@torch.no_grad()
 def test_the_translation_computes_what_the_model_does(name, decomposes):
     model = applying(FUNCTIONS[name], layer=nn.Linear(4, 4), calls=torch.zeros(1))
     program = export(model, (torch.randn(3, 4),), dynamic_shapes=(({0: Dim.DYNAMIC},),))

@@ -97,13 +97,18 @@ def _repeated_matrix(node: Any) -> Node | None:
     return matrix if str(matrix.meta["val"].shape) == shape else None
 
 
-def with_whole_linears(graph: Graph) -> Graph:
-    """A copy. `run_decompositions` makes a bmm of a linear layer whose input is not contiguous."""
+def recomposed(graph: Graph) -> Graph:
+    """A copy with ops that `run_decompositions` took apart: SiLU, and a linear layer on a strided input."""
     result = copy.deepcopy(graph)
     result.owning_module = graph.owning_module
     for node in result.find_nodes(op="call_function", target=aten.bmm.default):
         if matrix := _repeated_matrix(node.args[1]):
             node.target, node.args = aten.matmul.default, (node.args[0], matrix)
+    for node in result.find_nodes(op="call_function", target=aten.sigmoid.default):
+        product = node.next
+        if product.target == aten.mul.Tensor and product.args == (*node.args, node) and len(node.users) == 1:
+            product.target, product.args = aten.silu.default, node.args
+            result.erase_node(node)
     return result
 
 

@@ -20,7 +20,7 @@ from torch.fx.node import map_arg
 
 from ..torchscript import ScriptModule, define, without_forward, wrap
 from .program_inputs import ProgramInputs
-from .program_ops import described, module_path, statements, with_whole_linears
+from .program_ops import described, module_path, recomposed, statements
 from .source import NAMES, Expression, Parameter, annotation, indented, literal, method_source
 from .tracing import cause
 
@@ -110,7 +110,7 @@ class _Translation:
             else self._inputs.placeholders.get(spec.arg.name, getattr(spec.arg, "value", None))
             for spec in signature.input_specs
         }
-        lines, results = self._graph(with_whole_linears(self._program.graph), inputs.values())
+        lines, results = self._graph(recomposed(self._program.graph), inputs.values())
         outputs = []
         for spec, result in zip(signature.output_specs, results, strict=True):
             if spec.kind in WRITES:
