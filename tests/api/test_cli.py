@@ -124,7 +124,7 @@ def test_options(options, want, data, run):
     assert list(schemes(jitquant.load("out.pt")).values()) == want
 
 
-def test_a_model_is_tuned_for_the_set_that_is_named(run):
+def test_a_model_is_tuned_for_the_set_that_is_named(data, run):
     jitquant.save(jitquant.script(torch.nn.Linear(256, 256).eval()), "wide.pt")
     np.save("rows.npy", torch.randn(64, 256).numpy())
     line = "quantize wide.pt -o out.pt --calibration rows.npy --tune-for"
