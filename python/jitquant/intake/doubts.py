@@ -133,6 +133,10 @@ def _resized(call: Call, axes: frozenset[tuple[int, int]], resize: Callable[[int
     return Call(*tree_map_only(Tensor, lambda _: next(resized), tuple(call)))
 
 
+def _shapes(call: Call) -> tuple[torch.Size, ...]:
+    return tuple(x.shape for x in tensors_in(tuple(call)))
+
+
 def _probes(call: Call) -> Iterator[tuple[Call, bool]]:
     """Resized calls, with whether equal sizes of different inputs have stayed equal."""
     groups = collections.defaultdict(list)
@@ -141,9 +145,13 @@ def _probes(call: Call) -> Iterator[tuple[Call, bool]]:
             for key in ((size,), (size, axis), (size, axis, index)):
                 groups[key].append((index, axis))
     together = dict.fromkeys(frozenset(axes) for key, axes in groups.items() if len(key) < 3)
+    # Each probe costs a trace, and a size of 1 resizes alike in several ways.
+    known = {_shapes(call)}
     for axes in dict.fromkeys(map(frozenset, groups.values())):
         for resize in RESIZINGS if axes in together else RESIZINGS[1:2]:
-            yield _resized(call, axes, resize), axes in together
+            if _shapes(probe := _resized(call, axes, resize)) not in known:
+                known.add(_shapes(probe))
+                yield probe, axes in together
 
 
 def _takes(model: nn.Module, call: Call) -> bool:
@@ -181,7 +189,7 @@ def _doubt(model: nn.Module, traced: Callable[..., Any], example: Call) -> str |
     # Two samples tell as much as all of them.
     small = example.only([0, 1]) if example.samples() > 2 else example
     moved, tested = set[tuple[str, int]](), set[tuple[str, int]]()
-    for call, is_uniform in _probes(small if _takes(model, small) else example):
+    for call, is_uniform in _probes(small if small is example or _takes(model, small) else example):
         try:
             seen = _watch(model, call)
         except Exception:  # as in _takes
@@ -202,7 +210,7 @@ def _doubt(model: nn.Module, traced: Callable[..., Any], example: Call) -> str |
         except MODEL_ERRORS:  # refusing inputs whose sizes do not match misleads nobody
             fault = "it fails" if is_uniform else None
         if fault:
-            shapes = [list(x.shape) for x in tensors_in(tuple(call))]
+            shapes = list(map(list, _shapes(call)))
             return f"{min(changed)[0]} depends on a size, and the trace is wrong for {shapes} ({fault})"
         # A condition has only two outcomes, and a number has many.
         tested |= {key for key in changed if isinstance(pairs[key][0].value, bool)}

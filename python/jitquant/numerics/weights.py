@@ -127,7 +127,10 @@ def shaped_like(matrix: Tensor, weight: Tensor, channel_axis: int) -> Tensor:
 
 def _in_blocks(x: Tensor, width: int) -> Tensor:
     """[groups, n, columns] as [groups * blocks, width, n], with zeros after the last column."""
-    return F.pad(x, (0, -x.size(2) % width)).transpose(1, 2).reshape(-1, width, x.size(1)).contiguous()
+    padded = F.pad(x, (0, -x.size(2) % width))
+    # torch has a fast transpose only for a matrix.
+    columns = padded[0].T.contiguous() if len(x) == 1 else padded.transpose(1, 2).contiguous()
+    return columns.view(-1, width, x.size(1))
 
 
 def _feedback(columns: Tensor) -> Tensor:

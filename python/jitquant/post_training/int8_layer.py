@@ -76,14 +76,15 @@ class Int8Layer:
         params = self.layer.input
         if not (params and self.settings.fits_scales):
             return sample
-        is_within = sample.flatten(1).abs().amax(1) <= 2 * 255 * params.scale
+        rows = sample.flatten(1)
+        is_within = rows.amax(1).maximum(-rows.amin(1)) <= 2 * 255 * params.scale
         return sample[is_within] if is_within.any() and not is_within.all() else sample
 
     @functools.cached_property
     def is_informed(self) -> bool:
         """Whether its sample says more than its weight does."""
         rows = self._rows()
-        return rows is not None and len(rows) >= MIN_ROWS and bool((rows != rows[0]).any())
+        return rows is not None and len(rows) >= MIN_ROWS and not rows[1:].equal(rows[:-1])
 
     def risk(self, seen_in_weight: str) -> str:
         """Why int8 is unsafe for it, if it is. What its weight suggests stands unless the sample can help."""
