@@ -59,7 +59,7 @@ def main() -> None:
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xlabel("Speed relative to the fastest of torch, ONNX Runtime and OpenVINO")
     axes.invert_yaxis()
-    axes.legend()
+    figure.legend(loc="outside upper center", ncols=2)
     figure.savefig(args.plot, dpi=100)
 
 
