@@ -114,12 +114,15 @@ TEST(FoldScalesAndShifts, StoresNoWeightTwice) {
             identityOf(tensorArgument(layers.at(1), "weight")));
 }
 
+TEST(FoldScalesAndShifts, TakesLargeShiftsIntoTheBias) {
+  EXPECT_EQ(afterLinear("return y * 2 + 100"), "linear");
+  EXPECT_EQ(afterLinear("return (y + 1) * 100"), "linear");
+}
+
 TEST(FoldScalesAndShifts, LeavesWhatWouldCostPrecision) {
   EXPECT_EQ(afterLinear("return y * self.uneven"), "linear mul");
   EXPECT_EQ(afterLinear("return y * self.uneven + x"), "linear add");
   EXPECT_EQ(afterLinear("return y * 1e-5"), "linear mul");
-  EXPECT_EQ(afterLinear("return y * 2 + 100"), "linear add");
-  EXPECT_EQ(afterLinear("return (y + 1) * 100"), "linear mul");
   EXPECT_EQ(afterLinear("return y * 1e6"), "linear mul");
   EXPECT_EQ(afterLinear("return (y * 1000).abs().log1p()"), "linear mul abs log1p");
   EXPECT_EQ(ops(withScalesFolded("return torch.linear(x, self.m) * self.g", {}, {.weightObserver = 1})),
